@@ -1,0 +1,84 @@
+"""How values are stored: MessagePack, which keeps bytes, NaN and JavaScript's undefined, compressed when large."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+import hashlib
+import threading
+from decimal import Decimal
+from typing import Any, Final, Literal
+
+import msgpack
+import zstandard
+
+
+class Undefined(enum.Enum):
+    """The type of JavaScript's undefined: no value, which is not null."""
+
+    UNDEFINED = "undefined"
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+    def __repr__(self) -> str:
+        return "undefined"
+
+
+UNDEFINED: Final = Undefined.UNDEFINED
+
+_UNDEFINED_CODE, _LARGE_INTEGER_CODE = 0, 1
+_COMPRESS_FROM_BYTES = 200
+# No packed value starts like this: the first byte alone is a whole value, the number 40.
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+
+
+def _plain(value: Any) -> Any:
+    if value is UNDEFINED:
+        return msgpack.ExtType(_UNDEFINED_CODE, b"")
+    if isinstance(value, int):
+        return msgpack.ExtType(_LARGE_INTEGER_CODE, hex(value).encode())
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return str(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    raise TypeError(f"a value of type {type(value).__name__} cannot be saved; use JSON types")
+
+
+def _extended(code: int, body: bytes) -> Any:
+    return UNDEFINED if code == _UNDEFINED_CODE else int(body, 16)
+
+
+class _Tools(threading.local):
+    """These are costly to make and not safe to share between threads."""
+
+    def __init__(self) -> None:
+        self.pack = msgpack.Packer(default=_plain, unicode_errors="surrogatepass").pack
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_tools = _Tools()
+
+
+def encode(value: Any) -> bytes:
+    """Raises TypeError for a value that is not data."""
+    packed: bytes = _tools.pack(value)
+    return packed if len(packed) < _COMPRESS_FROM_BYTES else _tools.compress(packed)
+
+
+def decode(stored: bytes) -> Any:
+    packed = _tools.decompress(stored) if stored.startswith(_ZSTD_MAGIC) else stored
+    return msgpack.unpackb(packed, ext_hook=_extended, strict_map_key=False, unicode_errors="surrogatepass")
+
+
+def digest(value: Any) -> str:
+    """A 128-bit name for a value. The order of keys counts, as it does in a prompt."""
+    return hashlib.sha256(_tools.pack(value)).hexdigest()[:32]

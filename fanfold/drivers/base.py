@@ -1,0 +1,60 @@
+"""What the engine needs of a driver."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import orjson
+
+from fanfold.messages import Reply, Request
+from fanfold.settings import Limits
+
+
+@dataclass(slots=True)
+class Call:
+    """One attempt, ready to send."""
+
+    request: Request
+    body: bytes
+    """What `Driver.encode` made of the request."""
+    server: str = ""
+    """One of `Driver.servers`."""
+    on_text: Callable[[str], None] | None = None
+    """If given, stream the reply, and pass each piece of its text to this."""
+
+
+class Driver(ABC):
+    """One model. A driver makes single attempts: retries, deadlines, limits and accounting are the engine's."""
+
+    name: str = "custom"
+    """PROVIDER/MODEL, as usage is reported."""
+    servers: tuple[str, ...] = ("",)
+    """The base URLs that serve the model, without credentials."""
+    account: str = ""
+    """Drivers with equal `account` share one limiter. It holds no key. If empty, `name` is used."""
+    limits: Limits = Limits()
+    timeout: float = 600.0
+    """Seconds allowed for one attempt."""
+    counts_max_tokens: bool = False
+    """Whether the provider's token limit counts a request's output cap up front, instead of the tokens used."""
+
+    def encode(self, request: Request) -> bytes:
+        """The exact request. Raises a permanent DriverError for one that this model cannot take."""
+        return orjson.dumps([self.name, request])
+
+    @abstractmethod
+    async def send(self, call: Call) -> Reply:
+        """Make one attempt. Raises DriverError. A 200 that was billed is returned even if it is of no use."""
+
+    def cost(self, reply: Reply, *, batch: bool = False) -> int | None:
+        """The reply's price in picodollars, or None if the model is unpriced."""
+        return None
+
+    def worst_cost(self, request: Request, body: bytes, *, batch: bool = False) -> int | None:
+        """The most that a request with `maxTokens` can cost, in picodollars, or None if the model is unpriced."""
+        return None
+
+    async def close(self) -> None:  # noqa: B027
+        """Free what the driver holds for the running event loop. It may be used again afterwards."""
