@@ -1,0 +1,35 @@
+"""A job file or graph after loading: checked, resolved and ready to submit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fanfold.documents.rows import Row
+    from fanfold.drivers.base import Driver
+
+DEFAULT_ATTEMPTS = 6
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    spec: dict[str, Any]
+    """The resolved data, which is stored and fingerprinted. It holds no key and names no path."""
+    name: str
+    workflow: str
+    models: Mapping[str, str]
+    """The driver set, as {role: model name}."""
+    model_names: tuple[str, ...]
+    """Every model that the job can use, as far as that is known before it runs."""
+    check_row: Callable[[Row | None], None]
+    """Raises InputError for a row that the job cannot use. None stands for a job with no input."""
+    mermaid: Callable[[], str]
+    """Draws the job as a Mermaid flowchart."""
+    query: Mapping[str, Any] = field(default_factory=dict)
+    """The options that lie under every query's own."""
+    attempts: int = DEFAULT_ATTEMPTS
+    live_drivers: Mapping[str, Driver] = field(default_factory=dict)
+    """Drivers by name for a graph's own base URLs. Embedded only, and never stored."""
+    has_reduce: bool = False
