@@ -1,0 +1,155 @@
+"""From the user's INPUT arguments to files: paths, folders, globs, URLs and standard input."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import IO, Any
+
+from fanfold.documents import formats, remote
+from fanfold.errors import InputError, suggest
+
+STANDARD_INPUT = "-"
+PIPE = "pipe"
+"""The format of a stream that has no extension to tell it by."""
+
+_WILDCARD = re.compile(r"[*?\[]")
+_SYSTEM_FILES = frozenset(("thumbs.db", "desktop.ini", "__macosx"))
+
+
+@dataclass(frozen=True, slots=True)
+class InputFile:
+    path: str
+    name: str
+    """The path as the user would write it, for ids and messages."""
+    format: str
+    named: bool = True
+    """False if a folder or a glob brought it in."""
+
+    def open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        if self.path == STANDARD_INPUT:
+            return contextlib.nullcontext(sys.stdin.buffer)
+        return remote.open_file(self.path) if remote.is_url(self.path) else Path(self.path).open("rb")
+
+
+def find_files(inputs: Sequence[str], root: Path | None, unread: Counter[str]) -> Iterator[InputFile]:
+    """Every file to read, in order. Those of other formats are counted in `unread`, by extension."""
+    for given in inputs:
+        if given == STANDARD_INPUT:
+            yield InputFile(given, "standard input", PIPE)
+        elif (paths := _expand(given)) is None:
+            yield _named_file(given, _shown(given, root))
+        else:
+            # `src/*.py` asks for those files as plainly as naming each would.
+            asked = formats.extension(given)[0] if is_pattern(given) else None
+            for path in paths:
+                suffix, gzipped = formats.extension(path)
+                if found := formats.format_of(path):
+                    yield InputFile(path, _shown(path, root), found, named=False)
+                elif suffix and suffix == asked:
+                    yield _named_file(path, _shown(path, root))
+                else:
+                    unread[suffix + ".gz" * gzipped or "no extension"] += 1
+
+
+def is_pattern(given: str) -> bool:
+    return bool(_WILDCARD.search(given)) and not os.path.lexists(given)
+
+
+def is_passed_over(name: str) -> bool:
+    """Hidden files, Office's lock files, and what a desktop leaves in folders."""
+    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_FILES
+
+
+def _expand(given: str) -> Iterator[str] | None:
+    """The files of a folder or glob; None for a single file."""
+    if remote.is_url(given):
+        listed = remote.expand(given, is_pattern(given))
+        if listed is None:
+            return None
+        return (url for url, below in listed if not any(map(is_passed_over, below.split("/"))))
+    if is_pattern(given):
+        return _matches(given)
+    try:
+        Path(given).stat()
+    except FileNotFoundError:
+        folder = Path(given).parent
+        nearest = suggest(Path(given).name, os.listdir(folder)) if os.access(folder, os.R_OK) else ""  # noqa: PTH208
+        raise InputError(f"{given}: no such file or folder.{nearest}") from None
+    except OSError as error:
+        raise InputError(f"{given}: cannot read it: {error.strerror}.") from error
+    if not given:
+        raise InputError("An input's path is empty. Name a file or a folder.")
+    return _walk(given, frozenset()) if Path(given).is_dir() else None
+
+
+def _matches(pattern: str) -> Iterator[str]:
+    matches = sorted(glob.glob(pattern, recursive=True), key=lambda path: path.split(os.sep))  # noqa: PTH206, PTH207
+    if not matches:
+        raise InputError(f"{pattern}: no file matches this pattern.")
+    walked = None
+    for path in matches:
+        # `**` matches a folder and then each file in it.
+        if (walked and path.startswith(walked)) or is_passed_over(PurePath(path).name):
+            continue
+        if Path(path).is_dir():
+            walked = path.rstrip(os.sep) + os.sep
+            yield from _walk(path, frozenset())
+        else:
+            yield path
+
+
+def _walk(folder: str, above: frozenset[Any]) -> Iterator[str]:
+    try:
+        here = identity(folder)
+        if here in above:
+            return
+        with os.scandir(folder) as entries:
+            # A broken link is kept, so that it is reported. A socket or a pipe would block for ever.
+            found = sorted(
+                (entry.name, entry.is_dir())
+                for entry in entries
+                if entry.is_file() or entry.is_dir() or entry.is_symlink()
+            )
+    except OSError as error:
+        raise InputError(f"{folder}: cannot read the folder: {error.strerror}.") from error
+    for name, is_folder in found:
+        if not is_passed_over(name):
+            path = folder.rstrip(os.sep) + os.sep + name
+            yield from _walk(path, above | {here}) if is_folder else (path,)
+
+
+def identity(path: str | Path) -> tuple[int, int] | None:
+    """The same for every link to one file; None if there is no such file."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _named_file(path: str, name: str) -> InputFile:
+    if found := formats.format_of(path):
+        return InputFile(path, name, found)
+    suffix, _ = formats.extension(path)
+    if suffix in formats.SAVE_AS:
+        raise InputError(f"{name}: fanfold does not read {suffix} files. {formats.SAVE_AS[suffix]}")
+    if suffix in formats.TABLES or suffix in formats.DOCUMENTS:
+        raise InputError(f"{name}: fanfold does not read gzipped {suffix} files. Unpack it first.")
+    is_stream = not remote.is_url(path) and (path == "/dev/stdin" or not Path(path).is_file())
+    return InputFile(path, name, PIPE if is_stream else "text")
+
+
+def _shown(path: str, root: Path | None) -> str:
+    if remote.is_url(path):
+        return path
+    shown = PurePath(path).relative_to(root) if root else PurePath(path)
+    # An id must be valid Unicode, and a file's name need not be.
+    return os.fsencode(shown.as_posix()).decode(errors="backslashreplace")

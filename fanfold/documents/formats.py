@@ -1,0 +1,74 @@
+"""Which formats are read, by file extension, and which libraries each needs."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+
+TABLES = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
+    ".parquet": "parquet",
+}
+DOCUMENTS = {
+    **dict.fromkeys((".txt", ".text", ".md", ".markdown", ".rst"), "text"),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), "html"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"), "image"),
+    ".pdf": "pdf",
+    ".docx": "docx",
+    ".pptx": "pptx",
+    ".eml": "eml",
+}
+SAVE_AS = {
+    **dict.fromkeys((".doc", ".odt", ".rtf", ".pages"), "Save it as .docx or .pdf."),
+    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "Save it as .xlsx or .csv."),
+    **dict.fromkeys((".ppt", ".odp", ".key"), "Save it as .pptx or .pdf."),
+    **dict.fromkeys((".msg", ".mbox"), "Save each message as .eml."),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst"), "Unpack it first."),
+    ".heic": "Save it as .jpg.",
+}
+GZIPPABLE = frozenset(("jsonl", "json", "csv", "tsv", "text", "html", "eml"))
+
+_LIBRARIES = {
+    "xlsx": ("documents", "openpyxl", "xlsxwriter", "defusedxml"),
+    "parquet": ("documents", "pyarrow"),
+    "pdf": ("documents", "pypdfium2", "PIL"),
+    "docx": ("documents", "docx"),
+    "pptx": ("documents", "pptx"),
+    "html": ("documents", "markdownify", "lxml"),
+    "eml": ("documents", "markdownify", "lxml"),
+    "image": ("documents", "PIL"),
+    "s3": ("s3", "fsspec", "s3fs"),
+    "url": ("s3", "fsspec"),
+}
+
+
+def extension(name: str) -> tuple[str, bool]:
+    """A file's extension in lower case, and whether `.gz` follows it."""
+    base = name.rpartition("/")[2].lower()
+    stem, _, last = base.removesuffix(".gz").rpartition(".")
+    return f".{last}" if stem else "", base.endswith(".gz")
+
+
+def format_of(name: str) -> str | None:
+    suffix, gzipped = extension(name)
+    found = TABLES.get(suffix) or DOCUMENTS.get(suffix)
+    return None if gzipped and found not in GZIPPABLE else found
+
+
+@functools.cache
+def missing_extra(feature: str) -> str | None:
+    """What to tell the user if this process lacks a library that a format or file system needs."""
+    extra, *modules = _LIBRARIES.get(feature, ("",))
+    if all(importlib.util.find_spec(module) for module in modules):
+        return None
+    return (
+        f"{feature.upper()} support is in the extra '{extra}', which is not installed. "
+        f'In a clone of fanfold, run: pip install ".[{extra}]"'
+    )

@@ -1,0 +1,28 @@
+"""The limits on input. docs/inputs-and-outputs.md states them."""
+
+MEGABYTE = 1024 * 1024
+
+ROW_CHARACTERS = 32 * MEGABYTE
+"""A line, a record, or the text of one document."""
+NESTING = 100
+DOCUMENT_BYTES = 100 * MEGABYTE
+"""A file that is one row. A table streams, so its size has no limit."""
+UNPACKED_BYTES = 512 * MEGABYTE
+"""A DOCX or PPTX file, and the parts of an XLSX file that cannot be streamed."""
+UNPACKED_TABLE_BYTES = 4096 * MEGABYTE
+"""An XLSX file, or one row group of a Parquet file."""
+UNPACK_RATIO = 500
+UNPACK_RATIO_FROM_BYTES = 64 * MEGABYTE
+"""Small files may be as repetitive as they like."""
+
+EXTRACTION_SECONDS = 120.0
+EXTRACTION_MEMORY_BYTES = 2048 * MEGABYTE
+PAGE_IMAGES = 100
+
+
+def megabytes(size: int) -> str:
+    return f"{size / MEGABYTE:,.0f} MB"
+
+
+def is_bomb(packed: int, unpacked: int) -> bool:
+    return unpacked > UNPACK_RATIO_FROM_BYTES and unpacked > packed * UNPACK_RATIO
