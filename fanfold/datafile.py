@@ -119,10 +119,14 @@ def _parse_yaml(text: str, origin: str) -> Any:
     from ruamel.yaml.error import MarkedYAMLError
     from ruamel.yaml.reader import ReaderError
 
+    from fanfold.yaml_scanner import Yaml12Scanner
+
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = Yaml12Scanner
     builder = _Builder()
     line = 1
     try:
-        for event in YAML(typ="safe", pure=True).parse(text):
+        for event in yaml.parse(text):
             line = event.start_mark.line + 1
             builder.take(event)
     except MarkedYAMLError as error:
@@ -133,7 +137,9 @@ def _parse_yaml(text: str, origin: str) -> Any:
     except AssertionError:
         # This is how the parser refuses a version that it does not know.
         raise _refusal(origin, line, "the %YAML line names an unknown version. Remove it.") from None
-    except (ValueError, OverflowError) as error:
+    except OverflowError:
+        raise _refusal(origin, line, "a \\U escape names no character.") from None
+    except ValueError as error:
         raise _refusal(origin, line, str(error)) from None
     return builder.root
 
