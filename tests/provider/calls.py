@@ -1,0 +1,95 @@
+"""A call and its reply, in terms common to both protocols."""
+
+from dataclasses import dataclass, field
+
+CHARACTERS_PER_TOKEN = 4
+TOKENS_PER_MESSAGE = 3
+TOKENS_PER_ATTACHMENT = 85
+
+
+def count_tokens(text):
+    return -(-len(text) // CHARACTERS_PER_TOKEN)
+
+
+class Refusal(Exception):
+    """An HTTP error. `kind` lets each protocol word the well-known ones in its own way."""
+
+    def __init__(self, status, message, *, kind=None, code=None, param=None, headers=None):
+        super().__init__(message)
+        self.status, self.message, self.kind, self.code, self.param = status, message, kind, code, param
+        self.headers = headers or {}
+
+
+def require(condition, message, param=None):
+    if not condition:
+        raise Refusal(400, message, param=param)
+
+
+def is_count(value):
+    return type(value) is int and value >= 1
+
+
+def objects(value, name):
+    require(isinstance(value, list) and all(isinstance(item, dict) for item in value), f"{name}: expected objects")
+    return value
+
+
+@dataclass(slots=True)
+class Call:
+    model: str
+    texts: list[str]
+    """The text of each message, the system prompt first."""
+    other_tokens: int = 0
+    """Attachments, tool declarations and the schema."""
+    cacheable: str = ""
+    writes_cache: bool = False
+    cap: int | None = None
+    schema: dict | None = None
+    tools: list[str] = field(default_factory=list)
+    tool_results: list[str] = field(default_factory=list)
+    generates: bool = True
+
+    @property
+    def prompt_tokens(self):
+        framing = TOKENS_PER_MESSAGE if self.generates else 0
+        return self.other_tokens + sum(count_tokens(text) + framing for text in self.texts)
+
+
+@dataclass(slots=True)
+class Usage:
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    reasoning: int = 0
+
+    @property
+    def prompt(self):
+        return self.input + self.cache_read + self.cache_write
+
+
+@dataclass(slots=True)
+class Reply:
+    text: str = ""
+    tool_calls: list[dict] = field(default_factory=list)
+    thinking: str = ""
+    finish: str = "stop"
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(slots=True)
+class Verdict:
+    """All that is decided when a call is received. It holds a reply or a refusal."""
+
+    number: int
+    call: Call | None = None
+    reply: Reply | None = None
+    refusal: Refusal | None = None
+    fault: str | None = None
+    delay: float = 0
+    hold: bool = False
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+def pieces(text, size=8):
+    return [text[start : start + size] for start in range(0, len(text), size)]

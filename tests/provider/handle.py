@@ -1,0 +1,127 @@
+"""Starts the provider's process and controls it, over a second port that outages leave alone."""
+
+import http.client
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.provider.behaviour import Behaviour
+from tests.provider.bill import Bill, Received
+
+KEY = "sk-loopback-key"
+
+
+class Provider:
+    def __init__(self, **behaviour):
+        Behaviour(**behaviour)
+        self._first_behaviour = behaviour
+        self._process = None
+
+    def start(self):
+        # The child ends when its standard input closes, which happens however this process dies.
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "tests.provider"],
+            cwd=Path(__file__).parents[2],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        line = self._process.stdout.readline()
+        if not line:
+            raise RuntimeError(f"The provider ended at start, with status {self._process.wait()}.")
+        ports = json.loads(line)
+        self.pid = self._process.pid
+        self.port, self._control_port = ports["port"], ports["controlPort"]
+        self.url = self.anthropic_url = f"http://127.0.0.1:{self.port}"
+        self.openai_url = f"{self.url}/v1"
+        self.configure(**self._first_behaviour)
+        return self
+
+    def stop(self):
+        if self._process is not None:
+            with self._process as process:
+                process.kill()
+            self._process = None
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    @property
+    def env(self):
+        return self.env_for(KEY)
+
+    def env_for(self, key):
+        return {
+            "OPENAI_BASE_URL": self.openai_url,
+            "OPENAI_API_KEY": key,
+            "ANTHROPIC_BASE_URL": self.anthropic_url,
+            "ANTHROPIC_API_KEY": key,
+        }
+
+    def configure(self, **behaviour):
+        Behaviour(**behaviour)
+        self._command("configure", **behaviour)
+
+    def reset(self, **behaviour):
+        self._command("reset")
+        if behaviour:
+            self.configure(**behaviour)
+
+    def bill(self):
+        return Bill.from_json(self._command("bill"))
+
+    def requests(self):
+        return [Received(**received) for received in self._command("requests")]
+
+    def wait_for(self, *, key=None, idle=False, timeout=60, **counts):
+        """Returns the bill as it stood once the counts were reached."""
+        if unknown := set(counts) - {"requests", "answered", "billed", "good", "in_flight", "held", "batches"}:
+            raise TypeError(f"The provider cannot wait for {sorted(unknown)}.")
+        result = self._command("wait_for", counts=counts, key=key, idle=idle, timeout=timeout)
+        bill = Bill.from_json(result["bill"])
+        if not result["reached"]:
+            raise TimeoutError(f"After {timeout} s the provider had not reached {counts or 'idle'}: {bill}")
+        return bill
+
+    def hold(self, after=0):
+        self._command("hold", after=after)
+
+    def release(self, count=None):
+        self._command("release", count=count)
+
+    def stop_listening(self):
+        self._command("stop_listening")
+
+    def listen(self):
+        self._command("listen")
+
+    def batches(self):
+        """Each batch, oldest first, as {"id", "protocol", "state": running|ended|cancelled|failed, "custom_ids"}."""
+        return self._command("batches")
+
+    def finish_batches(self):
+        """Ends every running batch now."""
+        self._command("finish_batches")
+
+    def hold_batch_creation(self):
+        """Batches are created but their creators get no response: wait_for(batches=1), then kill the client."""
+        self._command("hold_batch_creation")
+
+    def release_batch_creation(self):
+        self._command("release_batch_creation")
+
+    def _command(self, name, /, **arguments):
+        connection = http.client.HTTPConnection("127.0.0.1", self._control_port)
+        try:
+            connection.request("POST", f"/{name}", json.dumps(arguments))
+            response = connection.getresponse()
+            body = response.read()
+        finally:
+            connection.close()
+        if response.status != 200:
+            raise RuntimeError(f"The provider's {name} failed: {body.decode()}")
+        return json.loads(body)
