@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from fanfold.errors import InputError, explain
@@ -49,19 +50,37 @@ class ModelSettings(Limits):
     prices: Prices | None = None
 
 
+def _variable_name(name: str) -> str:
+    # Messages repeat this name, so a key pasted here must not get through.
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[A-Za-z_][A-Za-z0-9_]{0,29}", name):
+        raise ValueError("give the name of the environment variable that holds the key, not the key")
+    return name
+
+
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
+HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$")]
+
+
 class ProviderSettings(Limits):
     protocol: Literal["openai", "anthropic"] | None = None
     """By default "anthropic" for the provider of that name, else "openai"."""
     base_url: Names = Field(default_factory=list)
-    key_env: str | None = None
+    key_env: Annotated[str, AfterValidator(_variable_name)] | None = None
     """The environment variable that holds the key."""
-    key_header: str | None = None
+    key_header: HeaderName | None = None
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
-    headers: dict[str, str] = Field(default_factory=dict)
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     timeout: Positive = 600.0
     prices: Prices | None = None
     """For every model that has none of its own."""
     models: dict[str, ModelSettings] = Field(default_factory=dict)
+
+    def limits_of(self, model: str) -> Limits:
+        own = self.models.get(model, self)
+        return Limits(rpm=own.rpm or self.rpm, tpm=own.tpm or self.tpm, concurrency=own.concurrency or self.concurrency)
+
+    def prices_of(self, model: str) -> Prices | None:
+        return self.models.get(model, self).prices or self.prices
 
 
 class Webhook(_Table):

@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import orjson
-
+from fanfold.drivers import wire
 from fanfold.messages import Reply, Request
 from fanfold.settings import Limits
+
+ANTHROPIC_MAX_TOKENS = 8192
+"""The output cap of a query to Anthropic, which requires one, if `maxTokens` is not given."""
 
 
 @dataclass(slots=True)
@@ -42,7 +44,7 @@ class Driver(ABC):
 
     def encode(self, request: Request) -> bytes:
         """The exact request. Raises a permanent DriverError for one that this model cannot take."""
-        return orjson.dumps([self.name, request])
+        return wire.dumps([self.name, request])
 
     @abstractmethod
     async def send(self, call: Call) -> Reply:
@@ -58,3 +60,13 @@ class Driver(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Free what the driver holds for the running event loop. It may be used again afterwards."""
+
+
+class FreeDriver(Driver):
+    """A driver that nobody bills."""
+
+    def cost(self, reply: Reply, *, batch: bool = False) -> int:
+        return 0
+
+    def worst_cost(self, request: Request, body: bytes, *, batch: bool = False) -> int:
+        return 0

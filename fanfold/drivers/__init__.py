@@ -1,0 +1,1 @@
+"""Drivers: each makes single attempts against one model, and says what they cost."""
