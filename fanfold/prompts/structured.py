@@ -119,3 +119,33 @@ def expect(returns: Any) -> Expectation:
         return _expect_schema(orjson.dumps(returns, default=dict))
     except orjson.JSONEncodeError as error:
         raise InputError(f"Not a valid JSON Schema: {error}.") from None
+
+
+def with_nullable_fields(schema: Any) -> Any:
+    """The schema for a part of the input: any field may be null, and a list may be short."""
+    if isinstance(schema, list):
+        return [with_nullable_fields(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    relaxed = {key: value for key, value in schema.items() if key not in ("minItems", "contains", "minContains")}
+    for key in relaxed.keys() & {"items", "prefixItems", "anyOf", "allOf", "oneOf", "additionalProperties"}:
+        relaxed[key] = with_nullable_fields(relaxed[key])
+    # With nulls allowed, a value can match several branches.
+    if "oneOf" in relaxed and "anyOf" not in relaxed:
+        relaxed["anyOf"] = relaxed.pop("oneOf")
+    for key in relaxed.keys() & {"$defs", "definitions"}:
+        relaxed[key] = {name: with_nullable_fields(each) for name, each in relaxed[key].items()}
+    if "properties" in relaxed:
+        relaxed["properties"] = {
+            name: _or_null(with_nullable_fields(each)) for name, each in schema["properties"].items()
+        }
+    return relaxed
+
+
+def _or_null(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    if "type" not in schema or schema.keys() & {"enum", "const", "$ref", "anyOf", "allOf", "oneOf", "not"}:
+        return {"anyOf": [schema, {"type": "null"}]}
+    types = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+    return schema if "null" in types else {**schema, "type": [*types, "null"]}
