@@ -71,6 +71,8 @@ class ProviderSettings(Limits):
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     timeout: Positive = 600.0
+    batch: bool | None = None
+    """Whether it has its protocol's Batch API. By default only OpenAI and Anthropic do."""
     prices: Prices | None = None
     """For every model that has none of its own."""
     models: dict[str, ModelSettings] = Field(default_factory=dict)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from fanfold.drivers import schemas, wire
 from fanfold.drivers.attachments import file_text, inline_data, is_text
 from fanfold.drivers.base import ANTHROPIC_MAX_TOKENS
+from fanfold.drivers.batch import AnthropicBatches
 from fanfold.drivers.options import add_extra, chosen_tool, plain_tool
 from fanfold.drivers.remote import RemoteDriver
 from fanfold.drivers.streams import AnthropicStream
@@ -36,6 +37,7 @@ class AnthropicDriver(RemoteDriver):
     protocol_headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
     stream_fields = b',"stream":true}'
     stream_type = AnthropicStream
+    batches_type = AnthropicBatches
 
     def _options(self, request: Request) -> Mapping[str, Any]:
         options = super()._options(request)

@@ -5,10 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from fanfold.drivers import wire
 from fanfold.messages import Reply, Request
 from fanfold.settings import Limits
+
+if TYPE_CHECKING:
+    from fanfold.drivers.batch import Batches
 
 ANTHROPIC_MAX_TOKENS = 8192
 """The output cap of a query to Anthropic, which requires one, if `maxTokens` is not given."""
@@ -41,6 +45,11 @@ class Driver(ABC):
     """Seconds allowed for one attempt."""
     counts_max_tokens: bool = False
     """Whether the provider's token limit counts a request's output cap up front, instead of the tokens used."""
+
+    @property
+    def batches(self) -> Batches | None:
+        """The provider's Batch API, if it has one."""
+        return None
 
     def encode(self, request: Request) -> bytes:
         """The exact request. Raises a permanent DriverError for one that this model cannot take."""

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from fanfold.drivers import schemas, wire
 from fanfold.drivers.attachments import file_text, inline_data, is_text
+from fanfold.drivers.batch import OpenAIBatches
 from fanfold.drivers.options import add_extra, chosen_tool, plain_tool
 from fanfold.drivers.remote import RemoteDriver
 from fanfold.drivers.streams import OpenAIStream, parse_arguments
@@ -54,6 +55,7 @@ class OpenAIDriver(RemoteDriver):
     chat_path = "/chat/completions"
     stream_fields = b',"stream":true,"stream_options":{"include_usage":true}}'
     stream_type = OpenAIStream
+    batches_type = OpenAIBatches
 
     @functools.cached_property
     def _at_openai(self) -> bool:

@@ -36,7 +36,7 @@ def open_driver(name: str, settings: Settings, *, base_url: str | None = None, a
     if _in_process(provider, settings):
         from fanfold.drivers.local import LocalDriver
 
-        return LocalDriver(model)
+        return LocalDriver(model, settings.providers.get("local"))
     config = _config(provider, settings)
     if (config.protocol or provider) == "anthropic":
         from fanfold.drivers.anthropic import AnthropicDriver

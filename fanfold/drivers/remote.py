@@ -12,9 +12,10 @@ import httpx
 from pydantic import ValidationError
 
 from fanfold.drivers import faults, wire
-from fanfold.drivers.access import Access
+from fanfold.drivers.access import VENDOR_URLS, Access
 from fanfold.drivers.aiohttp_transport import UntrustedServer
 from fanfold.drivers.base import Call, Driver
+from fanfold.drivers.batch import Batches
 from fanfold.drivers.options import check_options
 from fanfold.drivers.prices import pricer_for
 from fanfold.drivers.streams import Stream, events
@@ -34,7 +35,8 @@ class RemoteDriver(Driver):
     chat_path: ClassVar[str]
     protocol_headers: ClassVar[Mapping[str, str]] = {}
     stream_fields: ClassVar[bytes]
-    stream_type: ClassVar[Callable[[], Stream]]
+    stream_type: ClassVar[type[Stream]]
+    batches_type: ClassVar[type[Batches]]
 
     def __init__(
         self,
@@ -70,6 +72,7 @@ class RemoteDriver(Driver):
         self.account = f"{self.name} at {self.servers[0]}" if base_url else self.name
         self.limits = config.limits_of(model)
         self.timeout = config.timeout
+        self._batches = self.batches_type(self)
         self._pricer = pricer_for(self.provider, model, config, self.servers[0])
         try:
             for server in self.servers:
@@ -79,6 +82,12 @@ class RemoteDriver(Driver):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name} at {', '.join(self.servers)}>"
+
+    @property
+    def batches(self) -> Batches | None:
+        at_vendor = self.provider == self.protocol or self.servers[0] == VENDOR_URLS[self.protocol]
+        offered = at_vendor if self.config.batch is None else self.config.batch
+        return self._batches if offered else None
 
     @abstractmethod
     def _body(self, request: Request, options: Mapping[str, Any]) -> dict[str, Any]: ...
@@ -190,7 +199,7 @@ class RemoteDriver(Driver):
 
     async def _read_stream(self, response: httpx.Response, on_text: Callable[[str], None] | None) -> Any:
         """The response that the stream adds up to."""
-        stream = type(self).stream_type()
+        stream = self.stream_type()
         try:
             async with aclosing(events(self.chunks(response))) as arriving:
                 async for event in arriving:

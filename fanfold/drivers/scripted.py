@@ -79,7 +79,7 @@ class ScriptedDriver(Driver):
 
 
 def _reply(response: str | Mapping[str, Any], request: Request) -> Reply:
-    given = {"content": response} if isinstance(response, str) else response
+    given: Mapping[str, Any] = {"content": response} if isinstance(response, str) else response
     for key in given:
         if key not in _KEYS:
             advice = suggest(str(key), _KEYS) or " To answer with JSON, give it as text."

@@ -101,7 +101,7 @@ class OpenAIStream(Stream):
         arguments.append(wire.string(function.get("arguments")))
 
     def response(self) -> dict[str, Any]:
-        message = self._message | {name: "".join(pieces) for name, pieces in self._pieces.items()}
+        message: dict[str, Any] = self._message | {name: "".join(pieces) for name, pieces in self._pieces.items()}
         for call, arguments in self._calls:
             call["function"]["arguments"] = "".join(arguments)
             message.setdefault("tool_calls", []).append(call)

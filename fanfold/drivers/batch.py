@@ -1,0 +1,310 @@
+"""The providers' Batch APIs. Like a driver's, each call is a single attempt that may raise DriverError."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import quote
+
+import httpx
+
+from fanfold.drivers import wire
+from fanfold.drivers.streams import lines
+from fanfold.errors import DriverError
+from fanfold.messages import Reply, Request
+
+if TYPE_CHECKING:
+    from fanfold.drivers.remote import RemoteDriver
+
+Item = tuple[str, bytes]
+"""A custom id (1 to 64 of A-Z a-z 0-9 _ -, never used in another batch) and what `Driver.encode` made."""
+
+_CLOCK_SKEW_SECONDS = 900
+_MOST_RESULT_BYTES = 2**36
+# At least what either API wraps around a request's body and id.
+_ENVELOPE_BYTES = 100
+
+
+@dataclass(frozen=True)
+class BatchState:
+    id: str
+    status: str
+    """The provider's own word."""
+    ended: bool
+    total: int
+    succeeded: int
+    failed: int
+    error: DriverError | None = None
+    """Why the batch failed as a whole. Such a batch has no results and cost nothing."""
+
+
+@dataclass(frozen=True)
+class Found:
+    id: str
+    confirmed: bool
+    """If not, it may be someone else's: neither cancel it nor submit again, but look again later."""
+
+
+class Batches(ABC):
+    most_requests: int
+    most_bytes: int
+    _path: ClassVar[str]
+    _after: ClassVar[str]
+
+    def __init__(self, driver: RemoteDriver) -> None:
+        self._driver = driver
+
+    def split(self, items: Iterable[Item]) -> Iterator[list[Item]]:
+        """Groups that each fit in one batch."""
+        group: list[Item] = []
+        size = 0
+        for item in items:
+            more = len(item[0]) + len(item[1]) + _ENVELOPE_BYTES
+            if group and (len(group) == self.most_requests or size + more > self.most_bytes):
+                yield group
+                group, size = [], 0
+            group.append(item)
+            size += more
+        if group:
+            yield group
+
+    @abstractmethod
+    async def submit(self, items: Sequence[Item], tag: str, *, embeddings: bool = False) -> str:
+        """Create a batch and return its id. After a transient error it may exist all the same: `find` it first."""
+
+    @abstractmethod
+    async def find(
+        self, tag: str, custom_ids: Collection[str], since: float, *, known: Collection[str] = ()
+    ) -> Found | None:
+        """The batch of a submission begun at the time `since`, whose id was lost. `known` ids are passed over."""
+
+    async def poll(self, batch_id: str) -> BatchState:
+        shown = await self._show(batch_id)
+        with self._understood():
+            return self._state(shown)
+
+    async def cancel(self, batch_id: str) -> None:
+        """What had finished stays billed, and comes with the results once the batch has ended."""
+        try:
+            await self._call("POST", f"{self._path}/{quote(batch_id)}/cancel")
+        except DriverError:
+            if not (await self.poll(batch_id)).ended:
+                raise
+
+    @abstractmethod
+    def responses(self, batch_id: str) -> AsyncGenerator[tuple[str, Any]]:
+        """For each custom id of an ended batch, in any order: a DriverError, or the JSON to give to `read`."""
+
+    def read(self, response: Any, request: Request) -> Reply:
+        return self._driver.read_reply(response, request)
+
+    async def results(
+        self, batch_id: str, request_for: Callable[[str], Request]
+    ) -> AsyncIterator[tuple[str, Reply | DriverError]]:
+        """`responses`, read. A request that expired or was cancelled has a transient error of that kind."""
+        async with aclosing(self.responses(batch_id)) as responses:
+            async for custom_id, response in responses:
+                try:
+                    result = (
+                        response if isinstance(response, DriverError) else self.read(response, request_for(custom_id))
+                    )
+                except DriverError as error:
+                    result = error
+                yield custom_id, result
+
+    @abstractmethod
+    def _state(self, shown: Any) -> BatchState: ...
+
+    @abstractmethod
+    def _created(self, shown: Any) -> float: ...
+
+    async def _show(self, batch_id: str) -> Any:
+        try:
+            return await self._call("GET", f"{self._path}/{quote(batch_id)}")
+        except DriverError as error:
+            if error.kind != "model":
+                raise
+            message = f"The provider has no batch {batch_id}: it is too old, or belongs to another key's account."
+            raise DriverError(message, fault="account", kind="batch-missing") from None
+
+    async def _recent(self, since: float) -> AsyncIterator[Any]:
+        """The batches created since then, newest first."""
+        cursor = ""
+        while True:
+            page = await self._call("GET", f"{self._path}?limit=100{cursor}")
+            with self._understood():
+                recent = [shown for shown in page["data"] if self._created(shown) >= since - _CLOCK_SKEW_SECONDS]
+                more = recent and len(recent) == len(page["data"]) and page.get("has_more")
+                cursor = f"&{self._after}={quote(recent[-1]['id'])}" if more else ""
+            for shown in recent:
+                yield shown
+            if not more:
+                return
+
+    async def _call(self, method: str, path: str, body: bytes | None = None, **form: Any) -> Any:
+        url, headers = self._driver.target(path)
+        if form:
+            del headers["content-type"]
+        async with self._deadline():
+            response = await self._driver.open(httpx.Request(method, url, headers=headers, content=body, **form))
+            return await self._driver.read_json(response)
+
+    async def _lines(self, path: str) -> AsyncGenerator[Any]:
+        url, headers = self._driver.target(path)
+        async with self._deadline():
+            response = await self._driver.open(httpx.Request("GET", url, headers=headers))
+        async with aclosing(response), aclosing(lines(self._driver.chunks(response, _MOST_RESULT_BYTES))) as arriving:
+            while True:
+                async with self._deadline():
+                    line = await anext(arriving, None)
+                if line is None:
+                    return
+                if line.strip():
+                    with self._understood():
+                        parsed = wire.loads(line)
+                    yield parsed
+
+    @asynccontextmanager
+    async def _deadline(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._driver.timeout):
+                yield
+        except TimeoutError:
+            message = f"The Batch API of {self._driver.name} was silent for {self._driver.timeout:g} s."
+            raise DriverError(message, kind="timeout", unknown=True) from None
+
+    @contextmanager
+    def _understood(self) -> Iterator[None]:
+        try:
+            yield
+        except wire.MISSHAPEN:
+            message = f"The Batch API of {self._driver.name} sent a response that does not follow its protocol."
+            raise DriverError(message, kind="malformed", unknown=True) from None
+
+
+def _not_run(kind: str) -> DriverError:
+    return DriverError(f"The request was not run before its batch ended ({kind}).", kind=kind)
+
+
+class OpenAIBatches(Batches):
+    most_requests = 50_000
+    most_bytes = 200_000_000
+    _path = "/batches"
+    _after = "after"
+    _NOT_RUN: ClassVar[dict[str, str]] = {"batch_expired": "expired", "batch_cancelled": "cancelled"}
+
+    async def submit(self, items: Sequence[Item], tag: str, *, embeddings: bool = False) -> str:
+        endpoint = "/v1/embeddings" if embeddings else "/v1/chat/completions"
+        line = b'{"custom_id":%b,"method":"POST","url":"' + endpoint.encode() + b'","body":%b}\n'
+        content = b"".join([line % (wire.dumps(custom_id), body) for custom_id, body in items])
+        file = ("fanfold.jsonl", content, "application/jsonl")
+        uploaded = await self._call("POST", "/files", data={"purpose": "batch"}, files={"file": file})
+        with self._understood():
+            order = {"input_file_id": uploaded["id"], "endpoint": endpoint, "completion_window": "24h"}
+        created = await self._call("POST", self._path, wire.dumps(order | {"metadata": {"fanfold": tag}}))
+        with self._understood():
+            return wire.string(created["id"])
+
+    async def find(
+        self, tag: str, custom_ids: Collection[str], since: float, *, known: Collection[str] = ()
+    ) -> Found | None:
+        async for shown in self._recent(since):
+            with self._understood():
+                if wire.table(shown, "metadata").get("fanfold") == tag and shown["id"] not in known:
+                    return Found(shown["id"], confirmed=True)
+        return None
+
+    async def responses(self, batch_id: str) -> AsyncGenerator[tuple[str, Any]]:
+        shown = await self._show(batch_id)
+        with self._understood():
+            paths = [
+                f"/files/{quote(shown[key])}/content" for key in ("output_file_id", "error_file_id") if shown.get(key)
+            ]
+        for path in paths:
+            async with aclosing(self._lines(path)) as results:
+                async for line in results:
+                    with self._understood():
+                        result = line["custom_id"], self._response(line)
+                    yield result
+
+    def _response(self, line: Any) -> Any:
+        if response := line.get("response"):
+            status, body = response["status_code"], response.get("body")
+            return body if status == 200 else self._driver.failure(int(status), body or line, {})
+        kind = self._NOT_RUN.get(wire.table(line, "error").get("code", ""))
+        return _not_run(kind) if kind else self._driver.failure(None, line, {})
+
+    def _state(self, shown: Any) -> BatchState:
+        status, counts = shown["status"], wire.table(shown, "request_counts")
+        total, succeeded, failed = (wire.tokens(counts, name) or 0 for name in ("total", "completed", "failed"))
+        error = None
+        if status == "failed":
+            first = (wire.table(shown, "errors").get("data") or [{"message": "the batch failed"}])[0]
+            # The queue of the account is full: the same batch can be sent again later.
+            error = self._driver.failure(429 if first.get("code") == "token_limit_exceeded" else 400, first, {})
+        ended = status in ("completed", "failed", "expired", "cancelled")
+        return BatchState(shown["id"], status, ended, total, succeeded, failed, error)
+
+    def _created(self, shown: Any) -> float:
+        return float(shown["created_at"])
+
+
+class AnthropicBatches(Batches):
+    most_requests = 100_000
+    most_bytes = 256_000_000
+    _path = "/v1/messages/batches"
+    _after = "after_id"
+
+    async def submit(self, items: Sequence[Item], tag: str, *, embeddings: bool = False) -> str:
+        requests = [b'{"custom_id":%b,"params":%b}' % (wire.dumps(custom_id), body) for custom_id, body in items]
+        created = await self._call("POST", self._path, b'{"requests":[%b]}' % b",".join(requests))
+        with self._understood():
+            return wire.string(created["id"])
+
+    async def find(
+        self, tag: str, custom_ids: Collection[str], since: float, *, known: Collection[str] = ()
+    ) -> Found | None:
+        # A batch carries no tag here, and shows its custom ids only once it has ended.
+        possible = None
+        async for shown in self._recent(since):
+            with self._understood():
+                state = self._state(shown)
+            if state.total != len(custom_ids) or state.id in known:
+                continue
+            if not state.ended:
+                possible = Found(state.id, confirmed=False)
+                continue
+            async with aclosing(self.responses(state.id)) as responses:
+                first = await anext(responses, None)
+            if first and first[0] in custom_ids:
+                return Found(state.id, confirmed=True)
+        return possible
+
+    async def responses(self, batch_id: str) -> AsyncGenerator[tuple[str, Any]]:
+        # Not the batch's `results_url`: the key goes only to the configured server.
+        async with aclosing(self._lines(f"{self._path}/{quote(batch_id)}/results")) as results:
+            async for line in results:
+                with self._understood():
+                    result = line["custom_id"], self._response(line["result"])
+                yield result
+
+    def _response(self, result: Any) -> Any:
+        if result["type"] == "succeeded":
+            return result["message"]
+        if result["type"] == "errored":
+            return self._driver.failure(None, result["error"], {})
+        return _not_run("cancelled" if result["type"] == "canceled" else "expired")
+
+    def _state(self, shown: Any) -> BatchState:
+        status, counts = shown["processing_status"], shown["request_counts"]
+        total, succeeded = sum(counts.values()), counts["succeeded"]
+        failed = total - succeeded - counts["processing"]
+        return BatchState(shown["id"], status, status == "ended", total, succeeded, failed)
+
+    def _created(self, shown: Any) -> float:
+        return datetime.fromisoformat(shown["created_at"]).timestamp()
