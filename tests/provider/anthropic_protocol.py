@@ -15,6 +15,7 @@ CURRENT_VERSION, EARLIER_VERSION = "2026-10-21", "2023-06-01"
 FIELDS = {
     *("model", "messages", "max_tokens", "system", "metadata", "stop_sequences", "stream", "thinking", "tools"),
     *("tool_choice", "output_config", "service_tier", "cache_control", "container", "inference_geo", "speed"),
+    "diagnostics",
 }
 SAMPLING = {"temperature", "top_p", "top_k"}
 NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")

@@ -32,7 +32,7 @@ class Behaviour:
     reply_tokens: int = 0
     """Pad each plain reply to this many tokens."""
     usage: dict[str, int] | None = None
-    """Bill every call this: input (apart from the cache), cache_read, cache_write, output (with reasoning), reasoning."""
+    """Bill every call this: input (uncached), cache_read, cache_write, output (with reasoning), reasoning."""
     cache_from_tokens: int = 1024
     """The shortest prefix that the prompt cache keeps: OpenAI's system message, or up to Anthropic's cache_control."""
     context_tokens: int | None = None

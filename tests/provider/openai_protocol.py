@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 import re
 import struct
 import time
@@ -17,6 +18,7 @@ FIELDS = {
     *("presence_penalty", "prompt_cache_key", "prompt_cache_retention", "reasoning_effort", "response_format"),
     *("safety_identifier", "seed", "service_tier", "stop", "store", "stream", "stream_options", "temperature"),
     *("tool_choice", "tools", "top_logprobs", "top_p", "user", "verbosity", "web_search_options"),
+    *("moderation", "prompt_cache_options"),
 }
 ROLES = ("system", "developer", "user", "assistant", "tool")
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -67,7 +69,7 @@ class Chat:
         }
 
     def wait_headers(self, seconds):
-        return {"retry-after": str(int(-(-seconds // 1))), "retry-after-ms": str(int(-(-seconds * 1000 // 1)))}
+        return {"retry-after": str(math.ceil(seconds)), "retry-after-ms": str(math.ceil(seconds * 1000))}
 
     def error(self, refusal):
         """The status and the body."""
