@@ -38,8 +38,9 @@ GZIPPABLE = frozenset(("jsonl", "json", "csv", "tsv", "text", "html", "eml"))
 _LIBRARIES = {
     "xlsx": ("documents", "openpyxl", "xlsxwriter", "defusedxml"),
     "parquet": ("documents", "pyarrow"),
+    "arrow": ("documents", "pyarrow"),
     "pdf": ("documents", "pypdfium2", "PIL"),
-    "docx": ("documents", "docx"),
+    "docx": ("documents", "mammoth", "markdownify", "lxml", "defusedxml"),
     "pptx": ("documents", "pptx"),
     "html": ("documents", "markdownify", "lxml"),
     "eml": ("documents", "markdownify", "lxml"),

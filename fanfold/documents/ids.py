@@ -13,6 +13,7 @@ RowId = str | int | float
 
 _HELD_IN_MEMORY = 5_000
 _LONGEST_ID = 2_000
+_SEEN_TABLE = "CREATE TABLE seen (id TEXT PRIMARY KEY, origin TEXT) WITHOUT ROWID"
 
 
 def find_column(wanted: str, columns: Iterable[str], origin: str) -> str | None:
@@ -81,7 +82,7 @@ class SeenIds:
             raise _duplicate(key, self._recent[key], origin)
         self._recent[key] = origin
         if len(self._recent) >= _HELD_IN_MEMORY:
-            self._older = self._older or _temporary_database()
+            self._older = self._older or temporary_database(_SEEN_TABLE)
             self.flush()
 
     def flush(self) -> None:
@@ -103,11 +104,12 @@ class SeenIds:
             self._older.close()
 
 
-def _temporary_database() -> sqlite3.Connection:
+def temporary_database(table: str) -> sqlite3.Connection:
+    """A set too large for memory. SQLite keeps it in a file that vanishes with the connection."""
     # Callers may take each page of rows on a different thread, though never on two at once.
     database = sqlite3.connect("", check_same_thread=False)
     database.execute("PRAGMA journal_mode = OFF")
-    database.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, origin TEXT) WITHOUT ROWID")
+    database.execute(table)
     return database
 
 

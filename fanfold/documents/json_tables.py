@@ -169,8 +169,11 @@ def _fields(value: Any, text: str, origin: str) -> dict[str, Any]:
     else:
         raise too_deep(origin)
     if "\\" in text and ("\\ud" in text or "\\uD" in text):
-        # Half of an emoji, left where a text was cut short, is not Unicode and could not be sent.
-        mended, halves = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
-        value = json.loads(mended) if halves else value
+        value = json.loads(whole_characters(json.dumps(value, ensure_ascii=False)))
     fields: dict[str, Any] = value
     return fields
+
+
+def whole_characters(text: str) -> str:
+    """Half of an emoji, left where a text was cut short, is not Unicode and could not be sent."""
+    return _SURROGATE.sub("\ufffd", text)

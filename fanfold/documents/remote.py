@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -75,3 +76,14 @@ def open_file(url: str) -> Iterator[IO[bytes]]:
 def upload(local: Path, url: str) -> None:
     with file_system(url) as (system, path):
         system.put_file(str(local), path)
+
+
+def check_writable(url: str) -> None:
+    """Only a write shows that the credentials allow one. This makes an empty, hidden object and removes it."""
+    with file_system(url) as (system, path):
+        folder = path if url.endswith("/") or "/" not in path else path.rpartition("/")[0]
+        probe = f"{folder.rstrip('/')}/.fanfold-{os.urandom(4).hex()}"
+        system.pipe_file(probe, b"")
+        # A policy may well allow writing and not deleting.
+        with contextlib.suppress(PermissionError):
+            system.rm_file(probe)
