@@ -1,0 +1,104 @@
+"""The health of a provider's servers, as one process sees it. An outage is all of them being set aside."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from fanfold.errors import DriverError
+
+# So many queries in a row, in the order sent, whose first attempts fail: the fault is then the server's, not theirs.
+_FAILURES_IN_A_ROW = 5
+_FIRST_PROBE_SECONDS, _LONGEST_PROBE_SECONDS = 0.5, 4.0
+# A server that has never answered is more likely mistyped than down.
+_PATIENCE_IF_NEVER_HEARD = 30.0
+
+
+@dataclass(slots=True)
+class Spell:
+    """The failures of one server since it last answered. If they prove to be an outage, none costs an attempt."""
+
+    outage: bool = False
+
+
+class Server:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.in_flight = 0
+        self.heard = False
+        self.spell = Spell()
+        self.down_since = 0.0
+        self.next_probe = 0.0
+        self.last_error = ""
+        self._probe_seconds = _FIRST_PROBE_SECONDS
+        self._sent = 0
+        self._last_answered = 0
+        self._failed: set[int] = set()
+
+    def number(self) -> int:
+        """Number a query's first attempt."""
+        self._sent += 1
+        return self._sent
+
+    def probe(self, now: float) -> None:
+        self.next_probe = now + self._probe_seconds
+        self._probe_seconds = min(self._probe_seconds * 2, _LONGEST_PROBE_SECONDS)
+
+    def answered(self, number: int) -> None:
+        self.heard = True
+        self._last_answered = max(self._last_answered, number)
+        if self._failed or self.down_since:
+            self._failed = {failed for failed in self._failed if failed > self._last_answered}
+            self.spell, self.down_since, self._probe_seconds = Spell(), 0.0, _FIRST_PROBE_SECONDS
+
+    def failed(self, number: int, error: DriverError) -> Spell:
+        self.last_error = str(error)
+        self.heard |= error.fault != "unreachable"
+        if number > self._last_answered:
+            self._failed.add(number)
+        if not self.down_since and (error.fault == "unreachable" or self._ends_a_run(number)):
+            self.spell.outage = True
+            self.down_since = time.monotonic()
+            self.probe(self.down_since)
+        return self.spell
+
+    def _ends_a_run(self, number: int) -> bool:
+        run = 0
+        for near in range(number - _FAILURES_IN_A_ROW + 1, number + _FAILURES_IN_A_ROW):
+            run = run + 1 if near in self._failed else 0
+            if run == _FAILURES_IN_A_ROW:
+                return True
+        return False
+
+
+class Servers:
+    def __init__(self, urls: tuple[str, ...], patience: float) -> None:
+        self._all = [Server(url) for url in urls]
+        self._patience = patience
+
+    def take(self) -> Server | None:
+        """One that is due a probe, else the healthy one with the fewest calls in flight. None in an outage."""
+        best = None
+        for server in self._all:
+            if not server.down_since:
+                best = server if best is None or server.in_flight < best.in_flight else best
+            elif (now := time.monotonic()) >= server.next_probe or self.given_up():
+                server.probe(now)
+                best = server
+                break
+        if best:
+            best.in_flight += 1
+        return best
+
+    def seconds_to_probe(self) -> float:
+        return min(server.next_probe for server in self._all) - time.monotonic()
+
+    def given_up(self) -> bool:
+        """Whether every server has been down for too long to wait on."""
+        now = time.monotonic()
+        return all(
+            server.down_since
+            and now - server.down_since
+            >= min(self._patience, self._patience if server.heard else _PATIENCE_IF_NEVER_HEARD)
+            for server in self._all
+        )

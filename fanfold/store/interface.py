@@ -1,0 +1,312 @@
+"""The one interface to the store. Each method is one atomic operation, which both back ends implement."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from typing import Any, Literal
+
+from fanfold.store.commits import GroupCommitter
+from fanfold.store.types import (
+    Admission,
+    Ask,
+    Attempt,
+    Bill,
+    Claim,
+    ClaimedRow,
+    Gate,
+    JobRecord,
+    MapRecord,
+    Tally,
+    Verdict,
+)
+from fanfold.usage import Usage
+
+AskKind = Literal["tool", "batch"]
+
+_JOB_FIELDS = [(field.name, field.type == "str") for field in dataclasses.fields(JobRecord)]
+_VERDICTS = tuple(Verdict)
+TALLY_NUMBERS = 12
+
+
+def _text(value: str | bytes) -> str:
+    """Redis does not tell text from bytes."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def _pairs(flat: Sequence[Any]) -> dict[str, Any]:
+    return {_text(key): value for key, value in zip(flat[::2], flat[1::2], strict=True)}
+
+
+def _tally(numbers: Sequence[int], notes: str | bytes = "") -> Tally:
+    cost, unpriced, attempts, unknown, cached_prompt, cached_completion, hits = numbers[5:TALLY_NUMBERS]
+    cached = Usage(cached_prompt, cached_completion)
+    # The notes are cut from the front, so only what follows a line break is whole.
+    return Tally(Usage(*numbers[:5]), cost, unpriced, attempts, unknown, cached, hits, _text(notes).split("\n")[1:])
+
+
+class Store(GroupCommitter):
+    on_cluster = False
+    losses = 0
+    """How many times the store was found to have forgotten recent writes."""
+
+    async def warnings(self) -> list[str]:
+        """Check that the store answers and is of a known format, and say what could lose data."""
+        await self._submit("running_jobs")
+        return []
+
+    async def room(self) -> int | None:
+        """The bytes that a new job may take, if the store lives in memory."""
+        return None
+
+    # Jobs
+
+    async def create_job(self, job: str, name: str, spec: bytes) -> None:
+        """Begin staging. Nothing runs or is listed before `seal_job`, and a job that is never sealed expires."""
+        await self._submit("create_job", job, name, spec)
+
+    def put_rows(self, job: str, first: int, rows: Sequence[bytes]) -> Awaitable[int]:
+        """False if the job is gone or the store is full."""
+        return self._submit("put_rows", job, first, rows)
+
+    async def seal_job(
+        self, job: str, fingerprint: str, total: int, controls: bytes, budget: int, max_failure_rate: float
+    ) -> str:
+        """Start a staged job. Gives its id, that of the unfinished job with this fingerprint, or "" if it is gone."""
+        return _text(await self._submit("seal_job", job, fingerprint, total, controls, budget, max_failure_rate))
+
+    async def configure_job(self, job: str, controls: bytes, budget: int, max_failure_rate: float) -> None:
+        await self._submit("configure_job", job, controls, budget, max_failure_rate)
+
+    async def pause_job(self, job: str, kind: str, reason: str) -> bool:
+        return bool(await self._submit("move_job", job, ["running"], "paused", kind, reason))
+
+    async def resume_job(self, job: str) -> bool:
+        return bool(await self._submit("move_job", job, ["paused"], "running", "", ""))
+
+    async def cancel_job(self, job: str, reason: str) -> bool:
+        return bool(await self._submit("move_job", job, ["running", "paused"], "cancelled", "cancelled", reason))
+
+    async def retry_job(self, job: str) -> bool:
+        """Start the next generation of a job that has run to its end, or is paused among its rows."""
+        return bool(await self._submit("retry_job", job))
+
+    async def delete_job(self, job: str, *, with_cache: bool = True) -> None:
+        # In rounds, so that a large job never holds the store for long. The sweep ends a deletion that was cut short.
+        while await self._submit("delete_job", job, int(with_cache)):
+            pass
+
+    async def job(self, job: str) -> JobRecord | None:
+        if not (flat := await self._submit("job", job)):
+            return None
+        found = _pairs(flat)
+        values: list[Any] = [_text(found[name]) if is_text else found[name] for name, is_text in _JOB_FIELDS]
+        return JobRecord(*values)
+
+    async def spec(self, job: str) -> bytes:
+        return bytes(await self._submit("spec", job))
+
+    async def job_ids(self, offset: int, count: int) -> list[str]:
+        """Newest first."""
+        return [_text(job) for job in await self._submit("job_ids", offset, count)]
+
+    async def running_jobs(self) -> list[str]:
+        return [_text(job) for job in await self._submit("running_jobs")]
+
+    # Rows and maps. A write that takes a claim gives false, and does nothing, if the claim is lost.
+
+    async def claim_rows(self, job: str, runner: str, token: int, count: int) -> list[ClaimedRow]:
+        """Take up to `count` ready rows: those of nested maps and woken ones first, then the job's own in order."""
+        claimed = await self._submit("claim_rows", job, runner, token, count)
+        return [ClaimedRow(_text(map_id), row, crashes) for map_id, row, crashes in claimed]
+
+    async def load_rows(self, job: str, rows: Sequence[int]) -> list[tuple[bytes, dict[str, bytes]]]:
+        """Each row's input and journal."""
+        loaded = await self._submit("load_rows", job, rows)
+        return [(stored, _pairs(journal) if journal else {}) for stored, journal in loaded]
+
+    def write_journal(self, claim: Claim, path: str, entry: bytes) -> Awaitable[int]:
+        return self._submit("write_journal", claim, path, entry)
+
+    def set_crashes(self, claim: Claim, crashes: int) -> Awaitable[int]:
+        return self._submit("set_crashes", claim, crashes)
+
+    def end_row(self, claim: Claim, outcome: bytes, cause: str = "", example: bytes = b"") -> Awaitable[int]:
+        """End a row: failed if it has a `cause`. The last row of a map wakes the map's parent in the same write."""
+        return self._submit("end_row", claim, outcome, cause, example)
+
+    def park_row(self, claim: Claim, *, ready: bool) -> Awaitable[int]:
+        """Give a row up. It waits, unless it is `ready` or was woken while it ran."""
+        return self._submit("park_row", claim, int(ready))
+
+    async def open_map(self, claim: Claim, map_id: str, size: int, definition: bytes) -> MapRecord | None:
+        """Create or find a row's nested map. In a new generation, its failed rows become ready again."""
+        found = await self._submit("open_map", claim, map_id, size, definition)
+        return MapRecord(*found) if found else None
+
+    def start_map(self, claim: Claim, map_id: str) -> Awaitable[int]:
+        return self._submit("start_map", claim, map_id)
+
+    async def definition(self, job: str, map_id: str) -> tuple[int, bytes] | None:
+        """A nested map's first row, and what `open_map` was given."""
+        found = await self._submit("definition", job, map_id)
+        return (found[0], found[1]) if found else None
+
+    def outcomes(self, job: str, start: int, stop: int) -> Awaitable[list[bytes]]:
+        """Empty for a row that has not ended."""
+        return self._submit("outcomes", job, start, stop)
+
+    def failed_rows(self, job: str, start: int, stop: int, count: int) -> Awaitable[list[int]]:
+        return self._submit("failed_rows", job, start, stop, count)
+
+    async def causes(self, job: str) -> list[tuple[str, int, bytes]]:
+        """The causes of failed top-level rows, commonest first, each with its count and an example."""
+        counts = sorted((await self._counters(job, "causes")).items(), key=lambda item: (-item[1], item[0]))
+        examples = await asyncio.gather(*(self.get_record("examples", cause, job=job) for cause, _ in counts))
+        return [(cause, count, example) for (cause, count), example in zip(counts, examples, strict=True)]
+
+    def ask(self, claim: Claim, kind: AskKind, ask_id: str, request: bytes) -> Awaitable[int]:
+        """List what the row is about to park on, unless it is already answered."""
+        return self._submit("ask", claim, kind, ask_id, request)
+
+    def answer(self, job: str, kind: AskKind, ask_id: str, entry: bytes) -> Awaitable[int]:
+        """Journal `entry` under "?" and the ask's id, and wake its row. False if no such ask is open."""
+        return self._submit("answer", job, kind, ask_id, entry)
+
+    async def asks(self, job: str, kind: AskKind) -> AsyncIterator[Ask]:
+        """In no set order. One may come twice if asks are added or answered meanwhile."""
+        async for ask_id, row, request in self._pages("asks", job, kind):
+            yield Ask(_text(ask_id), row, request)
+
+    # Attempts
+
+    async def begin_attempt(
+        self, claim: Claim, attempt: Attempt, revision: int, gates: Sequence[Gate] = (), cache_key: str = ""
+    ) -> Admission:
+        """Mark an attempt as in flight, if the cache has no answer and the gates and budget allow it.
+
+        A claim with no runner stands for a provider batch, whose attempts outlive every lease.
+        """
+        verdict, amount, cached = await self._submit("begin_attempt", claim, attempt, revision, gates, cache_key)
+        return Admission(_VERDICTS[verdict], amount, cached)
+
+    def settle_attempt(
+        self,
+        claim: Claim,
+        attempt: Attempt,
+        bill: Bill,
+        path: str = "",
+        entry: bytes = b"",
+        corrections: Sequence[tuple[str, float]] = (),
+    ) -> Awaitable[int]:
+        """Save an attempt's usage and reply, once, and move the gates by the difference from its estimate.
+
+        It needs no live claim: a late write makes an unknown attempt known, but replaces no journal entry.
+        """
+        counts = bill.usage.counts() if bill.usage else ()
+        return self._submit("settle_attempt", claim, attempt, counts, bill.cost, bill.note, path, entry, corrections)
+
+    def hold_gate(self, key: str, seconds: float) -> Awaitable[int]:
+        """Shut a gate for everyone because the provider refused an attempt that passed it."""
+        return self._submit("hold_gate", key, seconds)
+
+    def accepted(self, key: str) -> Awaitable[int]:
+        """The attempts that passed a gate and were not refused. It starts again after the gate has lain idle."""
+        return self._submit("accepted", key)
+
+    def get_cached(self, job: str, key: str) -> Awaitable[bytes]:
+        """A reply that another job cached, or nothing."""
+        return self._submit("get_cached", job, key)
+
+    def put_cached(self, job: str, key: str, reply: bytes, most_bytes: int) -> Awaitable[int]:
+        return self._submit("put_cached", job, key, reply, most_bytes)
+
+    def record_hit(self, claim: Claim, attempt: Attempt, usage: Usage, path: str, entry: bytes) -> Awaitable[int]:
+        return self._submit("record_hit", claim, attempt, usage.counts(), path, entry)
+
+    async def clear_cache(self) -> int:
+        """Gives the number of answers removed."""
+        return int(await self._submit("clear_cache"))
+
+    async def tallies(self, job: str, start: int, stop: int) -> list[Tally]:
+        found = await self._submit("tallies", job, start, stop)
+        return [_tally(tally, tally[TALLY_NUMBERS]) if tally else Tally() for tally in found]
+
+    async def usage_by_model(self, job: str) -> dict[str, Tally]:
+        return {model: _tally(numbers) for model, numbers in (await self._series(job, "models")).items()}
+
+    async def timeline(self, job: str) -> list[tuple[int, int, int, int]]:
+        """Per ten seconds: the epoch second, attempts, tokens and picodollars."""
+        return sorted((int(time), *numbers[:3]) for time, numbers in (await self._series(job, "timeline")).items())  # type: ignore[misc]
+
+    async def _counters(self, job: str, group: str) -> dict[str, int]:
+        return {name: int(count) for name, count in _pairs(await self._submit("counters", job, group)).items()}
+
+    async def _series(self, job: str, group: str) -> dict[str, list[int]]:
+        series: dict[str, list[int]] = defaultdict(lambda: [0] * TALLY_NUMBERS)
+        for name, count in (await self._counters(job, group)).items():
+            position, _, label = name.partition(" ")
+            series[label][int(position)] = count
+        return series
+
+    # Leases
+
+    async def take_lease(self, runner: str, seconds: float, report: bytes) -> None:
+        await self._submit("renew_lease", runner, seconds, report, 1)
+
+    async def renew_lease(self, runner: str, seconds: float, report: bytes) -> bool:
+        """False if the lease is lost, for good."""
+        return bool(await self._submit("renew_lease", runner, seconds, report, 0))
+
+    async def release_lease(self, runner: str) -> None:
+        """Its rows become ready, and its attempts in flight unknown."""
+        await self._submit("release_lease", runner)
+
+    async def reap(self, lease_seconds: float) -> int:
+        """Release the leases of dead runners, counting a crash against their rows. Gives their number."""
+        return int(await self._submit("reap", lease_seconds))
+
+    def runners(self) -> Awaitable[list[bytes]]:
+        """The latest report of each live runner."""
+        return self._submit("runners")
+
+    async def expire(self, retention_seconds: float, cache_seconds: float, staging_seconds: float = 3600) -> None:
+        """Remove old finished jobs, abandoned stagings, old cached answers and idle gates."""
+        for job in await self._submit("expire", retention_seconds, cache_seconds, staging_seconds):
+            await self.delete_job(_text(job), with_cache=False)
+
+    # Records: small tables for what is built on the engine. Those of a `job` go when it goes.
+    # The table "notices" gets an entry, under the job's id, each time a job ends or pauses.
+
+    def get_record(self, table: str, key: str, *, job: str = "") -> Awaitable[bytes]:
+        """Empty if there is none."""
+        return self._submit("get_record", job, table, key)
+
+    def put_record(
+        self, table: str, key: str, value: bytes, *, job: str = "", replacing: bytes | None = None
+    ) -> Awaitable[int]:
+        """An empty value removes the record. With `replacing`, false unless that is the present value."""
+        return self._submit("put_record", job, table, key, value, int(replacing is not None), replacing or b"")
+
+    async def scan_records(self, table: str, *, job: str = "") -> AsyncIterator[tuple[str, bytes]]:
+        """In no set order. One may come twice if the table changes meanwhile."""
+        async for key, value in self._pages("scan_records", job, table):
+            yield _text(key), value
+
+    async def drop_records(self, table: str, *, job: str = "") -> None:
+        await self._submit("drop_records", job, table)
+
+    async def take_turn(self, duty: str, holder: str, seconds: float) -> bool:
+        """Take or prolong a duty that one process at a time performs. Zero seconds gives it up."""
+        return bool(await self._submit("take_turn", duty, holder, seconds))
+
+    async def _pages(self, *operation: str) -> AsyncIterator[Any]:
+        cursor = ""
+        while True:
+            cursor, page = await self._submit(*operation, cursor)
+            for item in page:
+                yield item
+            if not cursor:
+                return

@@ -1,0 +1,200 @@
+"""The cluster's store."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from importlib import resources
+from typing import Any, NamedTuple
+
+import msgpack
+from redis import exceptions as redis_errors
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from fanfold.errors import InputError, StoreError
+from fanfold.store.commits import READS, Operation, Unavailable
+from fanfold.store.interface import Store
+from fanfold.store.types import Verdict, newer_format
+
+_SCRIPTS = ("common", "rows", "attempts", "jobs", "leases", "slices", "commit")
+_AWAY = ("BUSY", "MISCONF", "LOADING", "READONLY", "MASTERDOWN", "NOREPLICAS")
+# With `appendfsync everysec` Redis can lose two seconds of writes.
+_REPEATABLE_SECONDS = 5.0
+_FIRST_TIMEOUT, _LONGEST_TIMEOUT = 3.0, 60.0
+_USABLE_SHARE_OF_MEMORY = 0.8
+
+
+class _Committed(NamedTuple):
+    number: int
+    time: float
+    operations: list[Operation]
+    results: list[Any]
+
+
+class RedisStore(Store):
+    on_cluster = True
+
+    def __init__(self, url: str, namespace: str) -> None:
+        super().__init__()
+        try:
+            self._redis = Redis.from_url(url, retry=Retry(NoBackoff(), 0), socket_timeout=None, socket_keepalive=True)
+        except ValueError:
+            raise InputError("FANFOLD_REDIS_URL is not a Redis URL. It should look like redis://HOST:6379/0.") from None
+        address = self._redis.connection_pool.connection_kwargs
+        self.place = f"Redis at {address.get('path') or address.get('host', 'localhost')}"
+        self.place += "" if "path" in address else f":{address.get('port', 6379)}"
+        self._prefix = f"{namespace}:"
+        # Channels are shared by all the databases of a server.
+        self._channel = f"{namespace}:news:{address.get('db', 0)}"
+        folder = resources.files(__name__)
+        source = "\n".join(folder.joinpath(f"{name}.lua").read_text(encoding="utf-8") for name in _SCRIPTS)
+        self._script = self._redis.register_script(source)
+        self._pack = msgpack.Packer(use_bin_type=False, unicode_errors="replace").pack
+        self._writer = secrets.token_hex(8)
+        self._number = 0
+        self._recent: deque[_Committed] = deque()
+        self._timeout = _FIRST_TIMEOUT
+        self._subscription: asyncio.Task[None] | None = None
+
+    @contextlib.contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (redis_errors.AuthenticationError, redis_errors.NoPermissionError) as error:
+            raise StoreError(f"{self.place} refused the login: {error} Check FANFOLD_REDIS_URL.") from None
+        except (
+            redis_errors.ConnectionError,
+            redis_errors.TimeoutError,
+            redis_errors.InvalidResponse,
+            OSError,
+        ) as error:
+            raise Unavailable(f"Cannot reach {self.place}: {str(error).rstrip('.') or 'no answer'}.") from None
+        except redis_errors.ResponseError as error:
+            if isinstance(error, redis_errors.ReadOnlyError) or any(word in str(error) for word in _AWAY):
+                raise Unavailable(f"{self.place} takes no writes: {str(error).rstrip('.')}.") from None
+            raise StoreError(f"{self.place} refused a command: {error}") from error
+
+    async def _ask(self, command: Awaitable[Any]) -> Any:
+        with self._translating_errors():
+            try:
+                async with asyncio.timeout(self._timeout if self.patient else _LONGEST_TIMEOUT / 4):
+                    answer = await command
+            except TimeoutError:
+                # The connection may have gone silent, or the commit may be large and the line slow.
+                self._timeout = min(self._timeout * 2, _LONGEST_TIMEOUT)
+                raise
+        self._timeout = _FIRST_TIMEOUT
+        return answer
+
+    async def _call(self, operations: list[Operation], writer: str, number: int) -> list[Any] | int:
+        """The results, or the number of the last commit that Redis knows of if it has forgotten later ones."""
+        arguments: list[Any] = [self._prefix, writer, number, self._pack(operations), self._channel]
+        state, answer = await self._ask(self._script(args=arguments))
+        if state == b"format":
+            raise newer_format(self.place, answer)
+        return list(msgpack.unpackb(answer, raw=True)) if state == b"done" else int(answer)
+
+    async def _commit(self, operations: list[Operation]) -> list[Any]:
+        reads_only = all(operation[0] in READS for operation in operations)
+        while True:
+            try:
+                answer = await self._call(operations, "" if reads_only else self._writer, self._number + 1)
+            except StoreError as error:
+                if not (self.patient and isinstance(error, Unavailable)):
+                    # This commit is abandoned but may have happened, so its number must not be used for another.
+                    self._writer, self._number = secrets.token_hex(8), 0
+                    self._recent.clear()
+                raise
+            if isinstance(answer, list):
+                break
+            await self._repeat_since(answer)
+        if not reads_only:
+            self._remember(operations, answer)
+        return answer
+
+    def _remember(self, operations: list[Operation], results: list[Any]) -> None:
+        self._number += 1
+        now = time.monotonic()
+        if any(operation[0].endswith("_attempt") for operation in operations):
+            self._recent.append(_Committed(self._number, now, operations, results))
+        while self._recent and self._recent[0].time < now - _REPEATABLE_SECONDS:
+            self._recent.popleft()
+
+    async def _repeat_since(self, last_known: int) -> None:
+        """Save again the usage and replies that Redis lost. Rows are then run again from their journals."""
+        repeats: list[Operation] = []
+        for committed in self._recent:
+            if committed.number > last_known:
+                for operation, result in zip(committed.operations, committed.results, strict=True):
+                    if operation[0] == "begin_attempt" and result[0] == Verdict.ADMITTED:
+                        repeats.append(("relist_attempt", *operation[1:3]))
+                    elif operation[0] in ("settle_attempt", "relist_attempt"):
+                        repeats.append(operation)
+        self.losses += 1
+        if isinstance(results := await self._call(repeats, self._writer, last_known + 1), list):
+            self._number = last_known
+            self._recent.clear()
+            self._remember(repeats, results)
+
+    async def warnings(self) -> list[str]:
+        await super().warnings()
+        info = await self._ask(self._redis.info())
+        found = []
+        if info.get("maxmemory") and (policy := info.get("maxmemory_policy")) != "noeviction":
+            found.append(f"{self.place} may evict keys ({policy}) and so lose jobs. Set maxmemory-policy noeviction.")
+        if not info.get("aof_enabled", True):
+            found.append(f"{self.place} keeps no AOF, so a restart loses paid answers. Set appendonly yes.")
+        return found
+
+    async def room(self) -> int | None:
+        info = await self._ask(self._redis.info("memory"))
+        limit = info.get("maxmemory") or info.get("total_system_memory")
+        return max(0, int(limit * _USABLE_SHARE_OF_MEMORY) - info["used_memory"]) if limit else None
+
+    def offer_slices(
+        self, job: str, name: str, most_queued: int, most_out: int, largest: int, spread: int
+    ) -> Awaitable[list[int]]:
+        """List new slices `name`.1, `name`.2... for the job's ready rows, and give their sizes."""
+        return self._submit("offer_slices", job, name, most_queued, most_out, largest, spread)
+
+    def take_slice(self, job: str, slice_id: str) -> Awaitable[int]:
+        return self._submit("take_slice", job, slice_id)
+
+    def forget_slices(self, job: str, queue: str, seconds_if_empty: float, seconds: float) -> Awaitable[int]:
+        return self._submit("forget_slices", job, queue, seconds_if_empty, seconds)
+
+    def listen(self, listener: Callable[[str], None]) -> Callable[[], None]:
+        self._subscription = self._subscription or asyncio.create_task(self._subscribe())
+        return super().listen(listener)
+
+    async def _subscribe(self) -> None:
+        while True:
+            with contextlib.suppress(StoreError), self._translating_errors():
+                async with self._redis.pubsub() as subscription:
+                    await asyncio.wait_for(subscription.subscribe(self._channel), _FIRST_TIMEOUT)
+                    # A second quiet spell, with the ping unanswered, means that the connection has gone silent.
+                    quiet_spells = 0
+                    while quiet_spells < 2:
+                        message = await subscription.get_message(timeout=_FIRST_TIMEOUT)
+                        quiet_spells = 0 if message else quiet_spells + 1
+                        if not message:
+                            await subscription.ping()
+                        elif message["type"] == "message":
+                            self._tell(message["data"].decode())
+            await asyncio.sleep(0.25)
+
+    async def close(self) -> None:
+        await super().close()
+        if self._subscription:
+            self._subscription.cancel()
+            await asyncio.wait([self._subscription], timeout=1)
+        if self._number:
+            with contextlib.suppress(StoreError):
+                await self._ask(self._redis.delete(f"{self._prefix}receipt:{self._writer}"))
+        await self._redis.aclose()

@@ -1,0 +1,208 @@
+-- Attempts, gates, usage and the cache.
+
+local ADMITTED, CACHED, PACED, FULL, OVER_BUDGET, CHANGED, STOPPED = 0, 1, 2, 3, 4, 5, 6
+local NO_BUDGET, UNPRICED = -1, -1
+-- A gate that opened no longer ago than this keeps its rhythm, so a late waiter loses no throughput.
+-- One that has lain idle starts afresh, so nothing is saved up for a burst.
+local CATCH_UP_SECONDS = 0.2
+local CACHE_ENTRY_OVERHEAD = 250
+
+local function attempts_key(job_id, runner)
+  return runner == '' and job_key(job_id, 'batched') or prefix .. 'attempts:' .. runner
+end
+
+local function add_to_tallies(job, top, model, numbers, note)
+  add_numbers(job, 'models', model, numbers)
+  local key = job_key(job.id, 'tallies')
+  local tally = read_packed(key, top) or {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, ''}
+  for at, number in ipairs(numbers) do tally[at] = tally[at] + number end
+  tally[13] = string.sub(tally[13] .. '\n' .. note, -1000)
+  call('HSET', key, top, pack(tally))
+end
+
+local function cache_entry(key)
+  local found = call('HGET', prefix .. 'cache', key)
+  if not found then return end
+  local space = string.find(found, ' ', 1, true)
+  return string.sub(found, 1, space - 1), string.sub(found, space + 1)
+end
+
+local function uncache(key)
+  local size = call('HSTRLEN', prefix .. 'cache', key)
+  call('ZREM', prefix .. 'cache:age', key)
+  call('HDEL', prefix .. 'cache', key)
+  local left = call('DECRBY', prefix .. 'cache:bytes', size > 0 and size + CACHE_ENTRY_OVERHEAD or 0)
+  if left <= 0 then call('DEL', prefix .. 'cache:bytes') end
+  return left
+end
+
+function operations.get_cached(job_id, key)
+  local writer, reply = cache_entry(key)
+  return writer ~= job_id and reply or ''
+end
+
+function operations.put_cached(job_id, key, reply, most_bytes)
+  if memory_full or not get_job(job_id) then return 1 end
+  if call('HEXISTS', prefix .. 'cache', key) == 1 then uncache(key) end
+  local entry = job_id .. ' ' .. reply
+  call('HSET', prefix .. 'cache', key, entry)
+  call('ZADD', prefix .. 'cache:age', now, key)
+  call('RPUSH', job_key(job_id, 'cached'), key)
+  local size = call('INCRBY', prefix .. 'cache:bytes', #entry + CACHE_ENTRY_OVERHEAD)
+  while size > most_bytes do
+    local oldest = call('ZRANGE', prefix .. 'cache:age', 0, 0)[1]
+    size = oldest and uncache(oldest) or 0
+  end
+  return 1
+end
+
+function operations.clear_cache()
+  local count = call('HLEN', prefix .. 'cache')
+  call('UNLINK', prefix .. 'cache', prefix .. 'cache:age', prefix .. 'cache:bytes')
+  return count
+end
+
+function operations.record_hit(claim, attempt, counts, path, entry)
+  if operations.write_journal(claim, path, entry) == 0 then return 0 end
+  local numbers = {0, 0, 0, 0, 0, 0, 0, 0, 0, counts[1], counts[2], 1}
+  add_to_tallies(get_job(claim[1]), attempt[2], attempt[3], numbers, 'cached')
+  return 1
+end
+
+local function pass_gates(wanted)
+  local opens = 0
+  for _, gate in ipairs(wanted) do
+    local state = get_gate(gate[1])
+    if gate[2] > 0 and state.in_flight >= gate[2] then
+      state.wanted = true
+      return FULL, 0
+    end
+    opens = math.max(opens, state.opens)
+  end
+  if opens > now then return PACED, opens - now end
+  local spare, permits = 2, {}
+  for _, gate in ipairs(wanted) do
+    local state, key, most_in_flight, seconds = get_gate(gate[1]), unpack(gate)
+    state.accepted = state.accepted + 1
+    if seconds > 0 then state.opens = (now - state.opens < CATCH_UP_SECONDS and state.opens or now) + seconds end
+    if most_in_flight > 0 then
+      state.in_flight = state.in_flight + 1
+      spare = math.min(spare, most_in_flight - state.in_flight)
+      permits[#permits + 1] = key
+    end
+  end
+  return ADMITTED, spare, permits
+end
+
+function operations.begin_attempt(claim, attempt, revision, wanted, cache_key)
+  local job = claim[3] == '' and get_job(claim[1]) or holder(claim)
+  if not job or job.status ~= 'running' or pause_if_full(job) then return {STOPPED, 0, ''} end
+  if job.revision ~= revision then return {CHANGED, 0, ''} end
+  local cached = cache_key ~= '' and operations.get_cached(job.id, cache_key) or ''
+  if cached ~= '' then return {CACHED, 0, cached} end
+  local id, top, model, reserve = unpack(attempt)
+  if job.budget ~= NO_BUDGET and job.spent + job.reserved + reserve > job.budget then
+    if job.in_flight > 0 then
+      job.wanted = true
+      return {OVER_BUDGET, 0, ''}
+    end
+    set_status(job, 'paused', 'budget')
+    return {STOPPED, 0, ''}
+  end
+  local verdict, amount, permits = pass_gates(wanted)
+  if permits and call('HSETNX', attempts_key(job.id, claim[3]), id, pack({job.id, top, model, reserve, permits})) == 1 then
+    job.in_flight, job.reserved = job.in_flight + 1, job.reserved + reserve
+  end
+  return {verdict, amount, ''}
+end
+
+local function tell_waiters(wanted_thing)
+  if wanted_thing.wanted then wanted_thing.wanted, news[''] = nil, true end
+end
+
+-- Take an attempt off the list of those in flight, and free its permits.
+local function land(key, id)
+  local listed = read_packed(key, id)
+  if not listed then return end
+  call('HDEL', key, id)
+  local job = get_job(listed[1])
+  for _, permit in ipairs(listed[5]) do
+    if gates[permit] or call('HEXISTS', prefix .. 'gates', permit) == 1 then
+      local state = get_gate(permit)
+      state.in_flight = math.max(0, state.in_flight - 1)
+      tell_waiters(state)
+    end
+  end
+  if job then
+    job.in_flight = job.in_flight - 1
+    tell_waiters(job)
+  end
+  return listed, job
+end
+
+-- An unknown attempt keeps its reservation, because it may have been billed.
+local function mark_unknown(job, id, top, model, reserve, note)
+  call('HSET', job_key(job.id, 'unknown'), id, string.format('%.0f', reserve))
+  job.unknown = job.unknown + 1
+  add_to_tallies(job, top, model, {0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0, 0}, note)
+end
+
+local function lose_attempt(key, id, note)
+  local listed, job = land(key, id)
+  if job then mark_unknown(job, id, listed[2], listed[3], listed[4], note) end
+end
+
+-- For an attempt that was admitted by a commit which Redis has since forgotten.
+function operations.relist_attempt(claim, attempt)
+  local job = get_job(claim[1])
+  if job then
+    job.reserved = job.reserved + attempt[4]
+    mark_unknown(job, attempt[1], attempt[2], attempt[3], attempt[4], 'unknown: Redis lost its record')
+  end
+  return 1
+end
+
+function operations.settle_attempt(claim, attempt, counts, cost, note, path, entry, corrections)
+  local job, key, id = get_job(claim[1]), attempts_key(claim[1], claim[3]), attempt[1]
+  if not job or #counts == 0 then lose_attempt(key, id, note) end
+  if not job then return 0 end
+  if #counts > 0 then
+    local listed, was_unknown = land(key, id), 0
+    local reserve = listed and listed[4] or call('HGET', job_key(job.id, 'unknown'), id)
+    if not reserve then return 0 end
+    if not listed then was_unknown = call('HDEL', job_key(job.id, 'unknown'), id) end
+    local paid = math.max(cost, 0)
+    job.unknown, job.reserved, job.spent = job.unknown - was_unknown, job.reserved - reserve, job.spent + paid
+    local numbers = {counts[1], counts[2], counts[3], counts[4], counts[5], paid, cost == UNPRICED and 1 or 0,
+                     1 - was_unknown, -was_unknown, 0, 0, 0}
+    add_to_tallies(job, attempt[2], attempt[3], numbers, note)
+    add_numbers(job, 'timeline', math.floor(now / 10) * 10, {1, counts[1] + counts[2], paid})
+  end
+  for _, correction in ipairs(corrections) do
+    local state = get_gate(correction[1])
+    state.opens = state.opens + correction[2]
+  end
+  if path ~= '' and operations.write_journal(claim, path, entry) == 0 then add_to_journal(job, claim[2], path, entry) end
+  return 1
+end
+
+function operations.hold_gate(key, seconds)
+  local state = get_gate(key)
+  state.opens, state.accepted = math.max(state.opens, now + seconds), state.accepted - 1
+  return 1
+end
+
+function operations.accepted(key)
+  return get_gate(key).accepted
+end
+
+function operations.tallies(job_id, start, stop)
+  local found, key = {}, job_key(job_id, 'tallies')
+  for row = start, stop - 1 do found[#found + 1] = read_packed(key, row) or {} end
+  return found
+end
+
+function operations.counters(job_id, group)
+  flush_counters()
+  return call('HGETALL', job_key(job_id, 'counters:' .. group))
+end

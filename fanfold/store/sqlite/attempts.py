@@ -1,0 +1,177 @@
+"""Attempts, gates, usage and the cache on SQLite."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from fanfold.store.sqlite.rows import add_to_journal, write_journal
+from fanfold.store.sqlite.transaction import Job, Transaction, operation
+from fanfold.store.types import NO_BUDGET, UNPRICED, Attempt, Claim, Gate, Verdict
+
+# A gate that opened no longer ago than this keeps its rhythm, so a late waiter loses no throughput.
+# One that has lain idle starts afresh, so nothing is saved up for a burst.
+_CATCH_UP_SECONDS = 0.2
+_NO_COUNTS = (0, 0, 0, 0, 0)
+_NUMBERS = (
+    *("prompt", "completion", "cache_read", "cache_write", "reasoning", "cost", "unpriced"),
+    *("attempts", "unknown", "cached_prompt", "cached_completion", "hits"),
+)
+_ADD_TO_TALLY = (
+    f"INSERT INTO tallies VALUES (?, ?, {'?, ' * len(_NUMBERS)}?) ON CONFLICT DO UPDATE SET "
+    f"{', '.join(f'{name} = {name} + excluded.{name}' for name in _NUMBERS)}, "
+    "notes = substr(notes || excluded.notes, -1000)"
+)
+
+
+def _add_to_tallies(tx: Transaction, job: Job, top: int, model: str, numbers: Sequence[int], note: str) -> None:
+    tx.execute(_ADD_TO_TALLY, (job.id, top, *numbers, f"\n{note}"))
+    tx.add_numbers(job.id, "models", model, numbers)
+
+
+@operation
+def begin_attempt(
+    tx: Transaction, claim: Claim, attempt: Attempt, revision: int, gates: Sequence[Gate], cache_key: str
+) -> Sequence[Any]:
+    job = tx.holder(claim) if claim.runner else tx.job(claim.job)
+    if job is None or job.status != "running":
+        return Verdict.STOPPED, 0, b""
+    if job.revision != revision:
+        return Verdict.CHANGED, 0, b""
+    if cache_key and (cached := get_cached(tx, job.id, cache_key)):
+        return Verdict.CACHED, 0, cached
+    if job.budget != NO_BUDGET and job.spent + job.reserved + attempt.reserve > job.budget:
+        if job.in_flight:
+            return Verdict.OVER_BUDGET, 0, b""
+        tx.set_status(job, "paused", "budget")
+        return Verdict.STOPPED, 0, b""
+    states = [tx.gate(gate.key) for gate in gates]
+    for gate, state in zip(gates, states, strict=True):
+        if 0 < gate.most_in_flight <= state.in_flight:
+            return Verdict.FULL, 0, b""
+    if (wait := max((state.opens for state in states), default=0) - tx.now) > 0:
+        return Verdict.PACED, wait, b""
+    spare, permits = 2, []
+    for gate, state in zip(gates, states, strict=True):
+        state.accepted += 1
+        if gate.seconds:
+            state.opens = (state.opens if tx.now - state.opens < _CATCH_UP_SECONDS else tx.now) + gate.seconds
+        if gate.most_in_flight:
+            state.in_flight += 1
+            spare = min(spare, gate.most_in_flight - state.in_flight)
+            permits.append(gate.key)
+    listed = (attempt.id, job.id, claim.runner, attempt.top, attempt.model, attempt.reserve, "\n".join(permits))
+    if tx.execute("INSERT OR IGNORE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, 0)", listed).rowcount:
+        job.in_flight += 1
+        job.reserved += attempt.reserve
+    return Verdict.ADMITTED, spare, b""
+
+
+def free_permits(tx: Transaction, permits: str) -> None:
+    for key in permits.split("\n") if permits else ():
+        state = tx.gate(key)
+        state.in_flight = max(0, state.in_flight - 1)
+
+
+def lose_attempt(tx: Transaction, attempt_id: str, note: str) -> None:
+    """An attempt in flight becomes unknown. It keeps its reservation, because it may have been billed."""
+    query = "SELECT job, top, model, gates FROM attempts WHERE id = ? AND NOT unknown"
+    if (listed := tx.execute(query, (attempt_id,)).fetchone()) is None:
+        return
+    job_id, top, model, permits = listed
+    tx.execute("UPDATE attempts SET unknown = 1, gates = '' WHERE id = ?", (attempt_id,))
+    free_permits(tx, permits)
+    if job := tx.job(job_id):
+        job.in_flight -= 1
+        job.unknown += 1
+        _add_to_tallies(tx, job, top, model, (*_NO_COUNTS, 0, 0, 1, 1, 0, 0, 0), note)
+
+
+@operation
+def settle_attempt(
+    tx: Transaction,
+    claim: Claim,
+    attempt: Attempt,
+    counts: Sequence[int],
+    cost: int,
+    note: str,
+    path: str,
+    entry: bytes,
+    corrections: Sequence[tuple[str, float]],
+) -> int:
+    if (job := tx.job(claim.job)) is None:
+        return 0
+    if counts:
+        query = "DELETE FROM attempts WHERE id = ? RETURNING reserve, gates, unknown"
+        if (listed := tx.execute(query, (attempt.id,)).fetchone()) is None:
+            return 0
+        reserve, permits, was_unknown = listed
+        free_permits(tx, permits)
+        job.in_flight -= 1 - was_unknown
+        job.unknown -= was_unknown
+        job.reserved -= reserve
+        job.spent += max(cost, 0)
+        numbers = (*counts, max(cost, 0), int(cost == UNPRICED), 1 - was_unknown, -was_unknown, 0, 0, 0)
+        _add_to_tallies(tx, job, attempt.top, attempt.model, numbers, note)
+        tx.add_numbers(job.id, "timeline", int(tx.now) // 10 * 10, (1, counts[0] + counts[1], max(cost, 0)))
+    else:
+        lose_attempt(tx, attempt.id, note)
+    for key, seconds in corrections:
+        tx.gate(key).opens += seconds
+    if path and not write_journal(tx, claim, path, entry):
+        add_to_journal(tx, job, claim.row, path, entry)
+    return 1
+
+
+@operation
+def hold_gate(tx: Transaction, key: str, seconds: float) -> int:
+    state = tx.gate(key)
+    state.opens = max(state.opens, tx.now + seconds)
+    state.accepted -= 1
+    return 1
+
+
+@operation
+def accepted(tx: Transaction, key: str) -> int:
+    return tx.gate(key).accepted
+
+
+@operation
+def get_cached(tx: Transaction, job_id: str, key: str) -> Any:
+    return tx.value("SELECT reply FROM cache WHERE key = ? AND job != ?", key, job_id, default=b"")
+
+
+@operation
+def put_cached(tx: Transaction, job_id: str, key: str, reply: bytes, most_bytes: int) -> int:
+    if tx.job(job_id):
+        tx.execute("INSERT OR REPLACE INTO cache VALUES (?, ?, ?, ?)", (key, job_id, tx.now, reply))
+        tx.most_cache_bytes = most_bytes
+    return 1
+
+
+@operation
+def record_hit(tx: Transaction, claim: Claim, attempt: Attempt, counts: Sequence[int], path: str, entry: bytes) -> int:
+    if not write_journal(tx, claim, path, entry) or (job := tx.job(claim.job)) is None:
+        return 0
+    _add_to_tallies(tx, job, attempt.top, attempt.model, (*_NO_COUNTS, 0, 0, 0, 0, *counts[:2], 1), "cached")
+    return 1
+
+
+@operation
+def clear_cache(tx: Transaction) -> int:
+    tx.deleted = True
+    return tx.execute("DELETE FROM cache").rowcount
+
+
+@operation
+def tallies(tx: Transaction, job_id: str, start: int, stop: int) -> list[Any]:
+    query = "SELECT * FROM tallies WHERE job = ? AND row >= ? AND row < ?"
+    found = {tally[1]: tally[2:] for tally in tx.execute(query, (job_id, start, stop))}
+    return [found.get(row, ()) for row in range(start, stop)]
+
+
+@operation
+def counters(tx: Transaction, job_id: str, group: str) -> list[Any]:
+    tx.flush_counters()
+    query = 'SELECT name, count FROM counters WHERE job = ? AND "group" = ?'
+    return [item for pair in tx.execute(query, (job_id, group)) for item in pair]

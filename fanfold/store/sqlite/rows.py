@@ -1,0 +1,284 @@
+"""Rows, maps, journals and asks on SQLite."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from fanfold.store.sqlite.transaction import Job, Map, Transaction, operation
+from fanfold.store.types import CLOSING_MAP, CLOSING_ROW, ROWS_MAP, Claim
+
+_RECENT_ROWS = 100
+_MOST_CAUSES = 50
+PAGE = 500
+
+
+def make_ready(tx: Transaction, job: Job, map_id: str, start: int, stop: int) -> None:
+    """The newest range is claimed first, so nested work ends before more top-level rows begin."""
+    tx.execute("INSERT INTO ready (job, map, start, stop) VALUES (?, ?, ?, ?)", (job.id, map_id, start, stop))
+    job.ready += stop - start
+
+
+def _wake(tx: Transaction, job: Job, row: int) -> None:
+    if map_id := tx.value("DELETE FROM waiting WHERE job = ? AND row = ? RETURNING map", job.id, row):
+        make_ready(tx, job, map_id, row, row + 1)
+    else:
+        tx.execute("UPDATE running SET woken = 1 WHERE job = ? AND row = ?", (job.id, row))
+
+
+def reopen(tx: Transaction, job: Job, found: Map) -> None:
+    """Make a map's failed rows ready again."""
+    query = "DELETE FROM outcomes WHERE job = ? AND row >= ? AND row < ? AND failed RETURNING row"
+    for row in sorted(tx.column(query, job.id, found.first, found.first + found.size), reverse=True):
+        make_ready(tx, job, found.id, row, row + 1)
+    found.ended -= found.failed
+    found.failed = 0
+    found.generation = job.generation
+
+
+def _forget(tx: Transaction, job: Job, start: int, stop: int) -> None:
+    """Drop the journals and nested maps of a range of rows."""
+    tx.execute("DELETE FROM journal WHERE job = ? AND row >= ? AND row < ?", (job.id, start, stop))
+    if job.next_row == job.total:
+        return
+    query = "DELETE FROM maps WHERE job = ? AND parent >= ? AND parent < ? RETURNING id, first, first + size"
+    for map_id, first, end in tx.execute(query, (job.id, start, stop)).fetchall():
+        tx.maps[job.id, map_id] = None
+        tx.execute("DELETE FROM definitions WHERE job = ? AND map = ?", (job.id, map_id))
+        for table in ("inputs", "outcomes", "waiting", "crashes"):
+            tx.execute(f"DELETE FROM {table} WHERE job = ? AND row >= ? AND row < ?", (job.id, first, end))
+        _forget(tx, job, first, end)
+
+
+@operation
+def put_rows(tx: Transaction, job_id: str, first: int, rows: Sequence[bytes]) -> int:
+    if (job := tx.job(job_id)) is None:
+        return 0
+    if job.status == "staging":
+        job.finished = tx.now
+    numbered = [(job_id, row, body) for row, body in enumerate(rows, first)]
+    tx.execute_many("INSERT OR REPLACE INTO inputs VALUES (?, ?, ?)", numbered)
+    return 1
+
+
+@operation
+def claim_rows(tx: Transaction, job_id: str, runner: str, token: int, count: int) -> list[Any]:
+    job = tx.job(job_id)
+    if job is None or job.status != "running" or not tx.value("SELECT 1 FROM leases WHERE runner = ?", runner):
+        return []
+    claimed: list[tuple[str, int, int]] = []
+    newest = "SELECT turn, map, start, stop FROM ready WHERE job = ? ORDER BY turn DESC LIMIT 1"
+    while len(claimed) < count and (ready := tx.execute(newest, (job_id,)).fetchone()):
+        turn, map_id, start, stop = ready
+        end = stop
+        if tx.map(job_id, map_id):
+            end = min(stop, start + count - len(claimed))
+            query = "SELECT row, count FROM crashes WHERE job = ? AND row >= ? AND row < ?"
+            crashes = dict(tx.execute(query, (job_id, start, end)).fetchall())
+            claimed += [(map_id, row, crashes.get(row, 0)) for row in range(start, end)]
+        job.ready -= end - start
+        if end == stop:
+            tx.execute("DELETE FROM ready WHERE turn = ?", (turn,))
+        else:
+            tx.execute("UPDATE ready SET start = ? WHERE turn = ?", (end, turn))
+    running = [(job_id, row, map_id, runner, token) for map_id, row, _ in claimed]
+    tx.execute_many("INSERT INTO running VALUES (?, ?, ?, ?, ?, 0)", running)
+    job.running += len(claimed)
+    if claimed and not job.started:
+        job.started = tx.now
+    return claimed
+
+
+@operation
+def load_rows(tx: Transaction, job_id: str, rows: Sequence[int]) -> list[Any]:
+    journal = "SELECT path, entry FROM journal WHERE job = ? AND row = ?"
+    return [
+        (
+            tx.value("SELECT body FROM inputs WHERE job = ? AND row = ?", job_id, row, default=b""),
+            [item for pair in tx.execute(journal, (job_id, row)) for item in pair],
+        )
+        for row in rows
+    ]
+
+
+@operation
+def write_journal(tx: Transaction, claim: Claim, path: str, entry: bytes) -> int:
+    if not tx.holder(claim):
+        return 0
+    tx.execute("INSERT OR REPLACE INTO journal VALUES (?, ?, ?, ?)", (claim.job, claim.row, path, entry))
+    return 1
+
+
+def add_to_journal(tx: Transaction, job: Job, row: int, path: str, entry: bytes) -> None:
+    """Save an entry without a claim: it replaces nothing, and is of no use to a row that has ended well."""
+    if not tx.value("SELECT 1 FROM outcomes WHERE job = ? AND row = ? AND NOT failed", job.id, row):
+        tx.execute("INSERT OR IGNORE INTO journal VALUES (?, ?, ?, ?)", (job.id, row, path, entry))
+
+
+@operation
+def set_crashes(tx: Transaction, claim: Claim, crashes: int) -> int:
+    if not tx.holder(claim):
+        return 0
+    tx.execute("DELETE FROM crashes WHERE job = ? AND row = ?", claim[:2])
+    if crashes:
+        tx.execute("INSERT INTO crashes VALUES (?, ?, ?)", (claim.job, claim.row, crashes))
+    return 1
+
+
+def _give_up(tx: Transaction, claim: Claim) -> tuple[Job, Map, int] | None:
+    query = "DELETE FROM running WHERE job = ? AND row = ? AND runner = ? AND token = ? RETURNING map, woken"
+    held = tx.execute(query, claim).fetchone()
+    if held is None or (job := tx.job(claim.job)) is None:
+        return None
+    job.running -= 1
+    if (found := tx.map(job.id, held[0])) is None:
+        _forget(tx, job, claim.row, claim.row + 1)
+        return None
+    return job, found, held[1]
+
+
+@operation
+def park_row(tx: Transaction, claim: Claim, ready: int) -> int:
+    if (held := _give_up(tx, claim)) is None:
+        return 0
+    job, found, woken = held
+    if ready or woken:
+        make_ready(tx, job, found.id, claim.row, claim.row + 1)
+    else:
+        tx.execute("INSERT INTO waiting VALUES (?, ?, ?)", (job.id, claim.row, found.id))
+    return 1
+
+
+@operation
+def end_row(tx: Transaction, claim: Claim, outcome: bytes, cause: str, example: bytes) -> int:
+    if (held := _give_up(tx, claim)) is None:
+        return 0
+    job, found, _ = held
+    tx.execute("INSERT INTO outcomes VALUES (?, ?, ?, ?)", (job.id, claim.row, bool(cause), outcome))
+    found.ended += 1
+    found.failed += bool(cause)
+    if found.id == CLOSING_MAP:
+        if job.status != "cancelled":
+            tx.set_status(job, "failed" if cause else "succeeded")
+        return 1
+    if not cause:
+        _forget(tx, job, claim.row, claim.row + 1)
+    if found.id == ROWS_MAP:
+        _count_row(tx, job, cause, example)
+    if found.ended == found.size:
+        _wake(tx, job, found.parent)
+    return 1
+
+
+def _count_row(tx: Transaction, job: Job, cause: str, example: bytes) -> None:
+    job.recent = (job.recent + ("x" if cause else "."))[-_RECENT_ROWS:]
+    if not cause:
+        job.ok += 1
+        return
+    job.failed += 1
+    known = tx.column("SELECT key FROM records WHERE job = ? AND \"table\" = 'examples'", job.id)
+    if cause not in known and len(known) >= _MOST_CAUSES:
+        cause = "other"
+    tx.execute("INSERT OR IGNORE INTO records VALUES (?, 'examples', ?, ?)", (job.id, cause, example))
+    tx.counters[job.id, "causes", cause] += 1
+    rate, unended = job.max_failure_rate, job.total - job.ok - job.failed
+    mostly_failing = len(job.recent) == _RECENT_ROWS and job.recent.count("x") > rate * _RECENT_ROWS
+    # Refusals come back sooner than answers, so a few among many calls in flight can fill the first hundred.
+    if mostly_failing and job.failed > rate * job.in_flight and unended and job.status == "running":
+        tx.set_status(job, "paused", "failures")
+
+
+@operation
+def open_map(tx: Transaction, claim: Claim, map_id: str, size: int, body: bytes) -> Sequence[int]:
+    if (job := tx.holder(claim)) is None:
+        return ()
+    if (found := tx.map(job.id, map_id)) is None:
+        found = create_map(tx, job, map_id, claim.row, job.next_row, size)
+        tx.execute("INSERT INTO definitions VALUES (?, ?, ?)", (job.id, map_id, body))
+        job.next_row += size
+    elif found.generation < job.generation:
+        reopen(tx, job, found)
+    return found.first, found.size, found.started, found.ended, found.failed
+
+
+def create_map(tx: Transaction, job: Job, map_id: str, parent: int, first: int, size: int) -> Map:
+    found = Map(job=job.id, id=map_id, parent=parent, first=first, size=size, generation=job.generation)
+    tx.execute("INSERT INTO maps VALUES (?, ?, ?, ?, ?, ?, 0, 0, 0)", tuple(vars(found).values()))
+    found.started = found.ended = found.failed = 0
+    tx.maps[job.id, map_id] = found
+    return found
+
+
+def create_own_maps(tx: Transaction, job: Job) -> None:
+    create_map(tx, job, CLOSING_MAP, CLOSING_ROW - 1, CLOSING_ROW, 1)
+    create_map(tx, job, ROWS_MAP, CLOSING_ROW, 0, job.total)
+    if job.total:
+        make_ready(tx, job, ROWS_MAP, 0, job.total)
+    start_closing_row(tx, job)
+
+
+def start_closing_row(tx: Transaction, job: Job) -> None:
+    tx.execute("INSERT OR REPLACE INTO waiting VALUES (?, ?, ?)", (job.id, CLOSING_ROW, CLOSING_MAP))
+    if job.ok + job.failed == job.total:
+        _wake(tx, job, CLOSING_ROW)
+
+
+@operation
+def start_map(tx: Transaction, claim: Claim, map_id: str) -> int:
+    if (job := tx.holder(claim)) is None or (found := tx.map(job.id, map_id)) is None:
+        return 0
+    if not found.started:
+        found.started = 1
+        make_ready(tx, job, map_id, found.first, found.first + found.size)
+    return 1
+
+
+@operation
+def definition(tx: Transaction, job_id: str, map_id: str) -> Sequence[Any]:
+    if (found := tx.map(job_id, map_id)) is None:
+        return ()
+    return found.first, tx.value("SELECT body FROM definitions WHERE job = ? AND map = ?", job_id, map_id)
+
+
+@operation
+def outcomes(tx: Transaction, job_id: str, start: int, stop: int) -> list[bytes]:
+    query = "SELECT row, body FROM outcomes WHERE job = ? AND row >= ? AND row < ?"
+    found = dict(tx.execute(query, (job_id, start, stop)).fetchall())
+    return [found.get(row, b"") for row in range(start, stop)]
+
+
+@operation
+def failed_rows(tx: Transaction, job_id: str, start: int, stop: int, count: int) -> list[int]:
+    query = "SELECT row FROM outcomes WHERE job = ? AND row >= ? AND row < ? AND failed ORDER BY row LIMIT ?"
+    return tx.column(query, job_id, start, stop, count)
+
+
+@operation
+def ask(tx: Transaction, claim: Claim, kind: str, ask_id: str, request: bytes) -> int:
+    if (job := tx.holder(claim)) is None:
+        return 0
+    if not tx.value("SELECT 1 FROM journal WHERE job = ? AND row = ? AND path = ?", job.id, claim.row, f"?{ask_id}"):
+        added = tx.execute(
+            "INSERT OR IGNORE INTO asks VALUES (?, ?, ?, ?, ?)", (job.id, kind, ask_id, claim.row, request)
+        )
+        vars(job)[f"{kind}_asks"] += added.rowcount
+    return 1
+
+
+@operation
+def answer(tx: Transaction, job_id: str, kind: str, ask_id: str, entry: bytes) -> int:
+    row = tx.value("DELETE FROM asks WHERE job = ? AND kind = ? AND id = ? RETURNING row", job_id, kind, ask_id)
+    if row is None or (job := tx.job(job_id)) is None:
+        return 0
+    vars(job)[f"{kind}_asks"] -= 1
+    add_to_journal(tx, job, row, f"?{ask_id}", entry)
+    _wake(tx, job, row)
+    tx.news.add(job_id)
+    return 1
+
+
+@operation
+def asks(tx: Transaction, job_id: str, kind: str, cursor: str) -> Sequence[Any]:
+    query = "SELECT id, row, request FROM asks WHERE job = ? AND kind = ? AND id > ? ORDER BY id LIMIT ?"
+    page = tx.execute(query, (job_id, kind, cursor, PAGE)).fetchall()
+    return page[-1][0] if len(page) == PAGE else "", page
