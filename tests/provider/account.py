@@ -72,6 +72,9 @@ class Account:
             self._charge(verdict, digest, limited, (*tallies, self.bill.batch) if batched else tallies)
         except Refusal as refusal:
             verdict.refusal, verdict.reply, status = refusal, None, protocol.error(refusal)[0]
+            if status == 400:
+                # Some clients learn their limits by sending an empty request.
+                verdict.headers |= self._limits_of(model).headers(protocol, self.behaviour)
         for tally in counted:
             tally.requests += 1
             tally.statuses[status] = tally.statuses.get(status, 0) + 1
@@ -86,6 +89,11 @@ class Account:
                 Received(*asked, status, verdict.fault, *(given or (None, verdict.refusal.message, 0, 0)))
             )
         return verdict, tallies
+
+    def _limits_of(self, model):
+        if model not in self._limits:
+            self._limits[model] = Limits(self.behaviour)
+        return self._limits[model]
 
     def _check_model(self, model):
         require(model, "You must provide a model parameter.", "model")
@@ -112,9 +120,7 @@ class Account:
         if (behaviour.rpm or behaviour.tpm) and not batched:
             limited = protocol.limited_tokens(call, reply.usage)
             try:
-                if call.model not in self._limits:
-                    self._limits[call.model] = Limits(behaviour)
-                verdict.headers = self._limits[call.model].admit(protocol, limited, behaviour)
+                verdict.headers = self._limits_of(call.model).admit(protocol, limited, behaviour)
             except Refusal:
                 # The limit stands in front of the model, so the call uses up no rule and meets no fault.
                 verdict.fault = None
@@ -188,6 +194,7 @@ class Account:
             self._answered_well.add(digest)
         for tally in tallies:
             tally.billed += 1
+            tally.first_billed_at = tally.first_billed_at or time.time()
             tally.good += good
             tally.paid_repeats += repeat
             tally.prompt_tokens += usage.prompt

@@ -32,6 +32,7 @@ class Tally:
     held: int = 0
     first_at: float | None = None
     """When the first call came, as time.time()."""
+    first_billed_at: float | None = None
     last_at: float | None = None
     last_answered_at: float | None = None
 

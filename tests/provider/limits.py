@@ -11,10 +11,13 @@ class Bucket:
         self.level = self.size = max(1, self.rate * burst_seconds)
         self._filled_at = time.monotonic()
 
-    def wait_for(self, amount):
+    def refill(self):
         now = time.monotonic()
         self.level = min(self.size, self.level + (now - self._filled_at) * self.rate)
         self._filled_at = now
+
+    def wait_for(self, amount):
+        self.refill()
         # A call larger than the bucket passes when it is full, and leaves a debt.
         return max(0, min(amount, self.size) - self.level) / self.rate
 
@@ -29,19 +32,24 @@ class Limits:
         amounts = {"requests": 1, "tokens": tokens}
         wait, short = max((bucket.wait_for(amounts[unit]), unit) for unit, bucket in self._buckets.items())
         too_large = behaviour.tpm and tokens > behaviour.tpm
-        headers = {}
-        for unit, bucket in self._buckets.items():
-            if not wait and not too_large:
+        if not wait and not too_large:
+            for unit, bucket in self._buckets.items():
                 bucket.level -= amounts[unit]
-            if behaviour.limit_headers:
-                full_in = (bucket.size - bucket.level) / bucket.rate
-                headers |= protocol.limit_headers(unit, bucket.limit, max(0, int(bucket.level)), full_in)
+        headers = self.headers(protocol, behaviour)
         if too_large:
             message = f"Request too large on tokens per min (TPM): Limit {int(behaviour.tpm)}, Requested {tokens}."
             raise Refusal(429, message, kind="tokens", headers=headers)
         if wait:
             headers |= wait_headers(protocol, behaviour, wait)
             raise Refusal(429, f"Rate limit reached on {short} per min.", kind=short, headers=headers)
+        return headers
+
+    def headers(self, protocol, behaviour):
+        headers = {}
+        for unit, bucket in self._buckets.items() if behaviour.limit_headers else ():
+            bucket.refill()
+            full_in = (bucket.size - bucket.level) / bucket.rate
+            headers |= protocol.limit_headers(unit, bucket.limit, max(0, int(bucket.level)), full_in)
         return headers
 
 
