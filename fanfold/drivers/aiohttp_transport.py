@@ -21,8 +21,8 @@ _PROBE_AFTER_SECONDS = 60
 _LARGE_BODY_BYTES = 2**20
 
 
-class UntrustedServer(httpx.ConnectError):
-    """No secure connection can be made, and waiting will not change that."""
+class HopelessConnect(httpx.ConnectError):
+    """No connection can be made until a setting changes, so waiting will not help."""
 
 
 class AiohttpTransport(httpx.AsyncBaseTransport):
@@ -46,7 +46,7 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
         try:
             return httpx.create_ssl_context()
         except OSError as error:
-            raise UntrustedServer(f"the certificates that SSL_CERT_FILE names cannot be read: {error}") from None
+            raise HopelessConnect(f"the certificates that SSL_CERT_FILE names cannot be read: {error}") from None
 
     def _find_route(self, address: str) -> tuple[URL, URL | None, ssl.SSLContext | bool]:
         url = URL(address, encoded=True)
@@ -111,9 +111,10 @@ class _Body(httpx.AsyncByteStream):
 def _translate(error: Exception) -> httpx.TransportError:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         cause = getattr(error.certificate_error, "verify_message", "it could not be verified")
-        return UntrustedServer(f"its certificate is not trusted ({cause}); SSL_CERT_FILE can name your own authority")
+        return HopelessConnect(f"its certificate is not trusted ({cause}); SSL_CERT_FILE can name your own authority")
     if isinstance(error, aiohttp.ClientHttpProxyError):
-        return httpx.ProxyError(f"the proxy answered {error.status} {error.message}")
+        kind = HopelessConnect if error.status in (403, 407) else httpx.ProxyError
+        return kind(f"the proxy answered HTTP {error.status}")
     if isinstance(error, aiohttp.ClientProxyConnectionError):
         return httpx.ProxyError(f"the proxy at {error.host}:{error.port} cannot be reached")
     if isinstance(error, aiohttp.ClientConnectorError):

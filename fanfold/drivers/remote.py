@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from fanfold.drivers import faults, wire
 from fanfold.drivers.access import VENDOR_URLS, Access
-from fanfold.drivers.aiohttp_transport import UntrustedServer
+from fanfold.drivers.aiohttp_transport import HopelessConnect
 from fanfold.drivers.base import Call, Driver
 from fanfold.drivers.batch import Batches
 from fanfold.drivers.options import check_options
@@ -150,7 +150,7 @@ class RemoteDriver(Driver):
         server = server or self.servers[0]
         try:
             response = await shared_transport().handle_async_request(request)
-        except (UntrustedServer, httpx.UnsupportedProtocol) as error:
+        except (HopelessConnect, httpx.UnsupportedProtocol) as error:
             raise DriverError(f"Cannot connect to {server}: {error}.", fault="account", kind="connection") from None
         except _NOT_SENT as error:
             message = f"Cannot connect to {server}: {error}. Check that the server is up and its URL is right."
@@ -185,8 +185,10 @@ class RemoteDriver(Driver):
 
     async def chunks(self, response: httpx.Response, most_bytes: int = MOST_RESPONSE_BYTES) -> AsyncIterator[bytes]:
         size = 0
+        # httpx's decoding layers cost more than parsing the reply does, and are seldom needed.
+        source: Any = response.aiter_bytes() if "content-encoding" in response.headers else response.stream
         try:
-            async for chunk in response.aiter_bytes():
+            async for chunk in source:
                 size += len(chunk)
                 if size > most_bytes:
                     message = f"{self.name} sent a response of over {most_bytes // 2**20} MB, which is the limit."
@@ -229,7 +231,7 @@ class RemoteDriver(Driver):
             raise error
         try:
             reply = self._reply(response, request)
-        except wire.MISSHAPEN:
+        except (*wire.MISSHAPEN, DriverError):
             raise self._malformed(usage) from None
         reply.usage, reply.billing = usage, billing
         if reply.detail:
@@ -244,6 +246,8 @@ class RemoteDriver(Driver):
         advice = faults.ADVICE.get(kind, "").format(
             key_source=self._access.key_source, server=server or self.servers[0]
         )
+        if kind == "model" and (server or self.servers[0]).endswith("/v1") and self.chat_path.startswith("/v1/"):
+            advice = "Take /v1 off the end of the base URL: for this protocol it is added."
         what = f"answered HTTP {status}" if status else "reported an error"
         words = self._quote(complaint.words).rstrip(".") or "no reason given"
         message = f"{self.name} {what}: {words}. {advice}".rstrip()

@@ -81,7 +81,7 @@ def _adapt(text: bytes, dialect: Dialect) -> Adapted:
         if rewriter.definitions:
             schema["$defs"] = rewriter.definitions
         return Adapted(original, schema, True, wrapped, rewriter.added_nulls)
-    except (_NotStrict, RecursionError):
+    except (_NotStrict, *wire.MISSHAPEN):
         if isinstance(original, dict) and original.get("type") == "object":
             return Adapted(original, original, False, False, False)
         moved = re.sub(rb'(?<!\\)"\$ref":"#(?=["/])', b'"$ref":"#/properties/' + _WRAPPER.encode(), text)

@@ -1,0 +1,225 @@
+import asyncio
+import base64
+import gzip
+import json
+import socket
+import ssl
+import subprocess
+import sys
+
+import httpx
+import pytest
+import trustme
+
+from fanfold.drivers import aiohttp_transport
+from fanfold.drivers.openai import OpenAIDriver
+from fanfold.drivers.transport import pool_in_use, shared_transport
+from fanfold.errors import DriverError
+from tests.drivers.support import KEY, Stub, ask, completion, failure
+
+
+def at(url):
+    return OpenAIDriver("m", api_key=KEY, base_url=url)
+
+
+@pytest.fixture
+def closed_url():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unused.getsockname()[1]}"
+
+
+@pytest.fixture
+async def secure(pool, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    async with Stub(context) as stub:
+        stub.authority = str(tmp_path / "authority.pem")
+        yield stub
+
+
+async def test_a_failed_connect_is_known_to_be_free(pool, closed_url):
+    error = await failure(at(closed_url))
+    assert (error.fault, error.kind, error.unknown) == ("unreachable", "connection", False)
+    assert closed_url in str(error)
+
+
+async def test_a_handshake_that_never_ends_is_a_failed_connect(stub, monkeypatch):
+    monkeypatch.setattr(aiohttp_transport, "CONNECT_SECONDS", 0.05)
+    error = await failure(at(stub.url.replace("http", "https")))
+    assert (error.fault, error.unknown) == ("unreachable", False)
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        b"",
+        b"not HTTP\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\n{",
+        b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{\r\nzz\r\n",
+        b"HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\ncontent-length: 2\r\n\r\n{}",
+    ],
+)
+async def test_a_broken_connection_is_unknown_and_not_tried_again_unseen(stub, raw):
+    stub.send(raw, then_close=True)
+    error = await failure(at(stub.url))
+    assert (error.fault, error.kind, error.unknown, len(stub.heads)) == ("transient", "connection", True, 1)
+
+
+async def test_an_http_error_that_breaks_off_is_still_free(stub):
+    stub.send(b"HTTP/1.1 503 X\r\ncontent-length: 99\r\n\r\n{", then_close=True)
+    error = await failure(at(stub.url))
+    assert (error.kind, error.unknown) == ("server-error", False)
+
+
+async def test_a_redirect_is_not_followed(stub):
+    async with Stub() as elsewhere:
+        stub.answer(b"", 307, {"location": elsewhere.url})
+        assert (await failure(at(stub.url))).fault == "account"
+        assert elsewhere.connections == 0
+
+
+async def test_a_connection_is_reused_and_keeps_no_cookies(stub):
+    stub.answer(completion(), headers={"set-cookie": "a=b"})
+    for _ in range(3):
+        await ask(at(stub.url))
+    assert stub.connections == 1
+    assert "cookie" not in stub.heads[-1]
+
+
+async def test_connections_are_not_capped(openai, loopback):
+    loopback.hold()
+    replies = asyncio.gather(*(ask(openai, f"<<{n}>>") for n in range(150)))
+    await asyncio.to_thread(loopback.wait_for, in_flight=150)
+    loopback.release()
+    assert [reply.content for reply in await replies] == [f"<<{n}>>" for n in range(150)]
+
+
+@pytest.mark.parametrize("raw", [b"", b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\n{"])
+async def test_cancelling_an_attempt_closes_its_connection(stub, raw):
+    stub.send(raw)
+    attempt = asyncio.create_task(ask(at(stub.url)))
+    await stub.received.wait()
+    attempt.cancel()
+    await stub.hung_up.wait()
+    await asyncio.wait([attempt])
+    assert attempt.cancelled()
+
+
+async def test_a_large_request_arrives_whole(openai, loopback):
+    await ask(openai, "x" * 3_000_000)
+    assert len(loopback.requests()[0].prompt) == 3_000_000
+
+
+async def test_a_reply_that_is_compressed_unasked_is_read(stub):
+    stub.answer(gzip.compress(json.dumps(completion()).encode()), headers={"content-encoding": "gzip"})
+    assert (await ask(at(stub.url))).content == "Hi"
+
+
+async def test_a_response_past_the_size_limit_is_given_up(stub):
+    stub.answer(b" " * 3 * 2**20)
+    driver = at(stub.url)
+    response = await driver.open(httpx.Request("GET", stub.url))
+    with pytest.raises(DriverError, match="over 1 MB") as raised:
+        async for _ in driver.chunks(response, 2**20):
+            pass
+    assert raised.value.unknown
+
+
+async def test_the_last_user_closes_the_pool():
+    async with Stub() as stub:
+        driver = at(stub.url)
+        async with pool_in_use():
+            async with pool_in_use(), httpx.AsyncClient(transport=shared_transport()) as client:
+                assert (await client.get(stub.url)).json() == completion()
+            await driver.close()
+            await ask(driver)
+            assert stub.connections == 1
+        await stub.hung_up.wait()
+        assert (await ask(driver)).content == "Hi"
+        await driver.close()
+
+
+async def test_an_unknown_certificate_pauses_the_job_before_the_key_is_sent(secure):
+    error = await failure(at(secure.url))
+    assert (error.fault, error.unknown, secure.heads) == ("account", False, [])
+    assert "SSL_CERT_FILE" in str(error)
+
+
+async def test_ssl_cert_file_names_an_authority(secure, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", secure.authority)
+    assert (await ask(at(secure.url))).content == "Hi"
+
+
+async def test_a_missing_certificate_file_matters_only_for_https(secure, stub, monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
+    assert (await ask(at(stub.url))).content == "Hi"
+    assert "SSL_CERT_FILE" in str(await failure(at(secure.url)))
+
+
+async def test_http_goes_through_the_proxy_with_its_password(stub, closed_url, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"http://me:word@127.0.0.1:{stub.port}")
+    await ask(at(closed_url))
+    assert stub.heads[0]["line"] == f"POST {closed_url}/chat/completions HTTP/1.1"
+    assert stub.heads[0]["proxy-authorization"] == f"Basic {base64.b64encode(b'me:word').decode()}"
+
+
+async def test_no_proxy_goes_direct(stub, closed_url, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", closed_url)
+    monkeypatch.setenv("NO_PROXY", "example.com, 127.0.0.1")
+    assert (await ask(at(stub.url))).content == "Hi"
+
+
+async def test_https_is_tunnelled_so_the_proxy_never_sees_the_key(secure, monkeypatch):
+    seen = []
+
+    async def copy(reader, writer):
+        while data := await reader.read(65536):
+            writer.write(data)
+        writer.close()
+
+    async def tunnel(reader, writer):
+        seen.append(await reader.readuntil(b"\r\n\r\n"))
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", secure.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer), return_exceptions=True)
+
+    proxy = await asyncio.start_server(tunnel, "127.0.0.1", 0)
+    monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+    monkeypatch.setenv("SSL_CERT_FILE", secure.authority)
+    assert (await ask(at(secure.url))).content == "Hi"
+    proxy.close()
+    assert seen[0].startswith(f"CONNECT 127.0.0.1:{secure.port}".encode())
+    assert KEY.encode() not in seen[0]
+
+
+@pytest.mark.parametrize(("status", "fault"), [(407, "account"), (502, "unreachable")])
+async def test_a_proxy_that_refuses_the_tunnel_has_cost_nothing(stub, secure, monkeypatch, status, fault):
+    stub.answer(b"", status)
+    monkeypatch.setenv("HTTPS_PROXY", f"http://me:word@127.0.0.1:{stub.port}")
+    error = await failure(at(secure.url))
+    assert (error.fault, error.unknown) == (fault, False)
+    assert f"HTTP {status}" in str(error) and "word" not in str(error)
+
+
+async def test_a_socks_proxy_is_refused_and_not_bypassed(stub, closed_url, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", closed_url.replace("http", "socks5"))
+    assert "socks5" in str(await failure(at(stub.url)))
+    assert stub.connections == 0
+
+
+def test_no_heavy_library_is_loaded_until_it_is_needed():
+    script = """
+import sys
+from fanfold.drivers import providers, scripted, transport
+from fanfold.messages import Reply
+from fanfold.settings import Settings
+from fanfold.usage import Usage
+settings = Settings(providers={"own": {"base_url": "http://127.0.0.1", "prices": {"input": 1, "output": 1}}})
+providers.open_driver("echo", settings)
+assert not {"httpx", "aiohttp"} & sys.modules.keys()
+assert providers.open_driver("own/m", settings).cost(Reply(usage=Usage(1, 1)))
+assert not {"genai_prices", "mistralrs"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
