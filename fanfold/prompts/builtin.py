@@ -34,8 +34,8 @@ def _note(context: Context) -> str:
 
 
 def _part_of_more(context: Context) -> str | None:
-    chunks = context.get("chunks")
-    if not chunks or len(chunks) == chunks[0].get("total", 1):
+    span = context.get("range")
+    if not span or span["end"] - span["start"] == span.get("total"):
         return None
     return "You see only a part of a longer text. Give the result for this part alone, with no introduction or ending."
 
@@ -49,11 +49,11 @@ def _preceding(context: Context) -> Element | None:
 
 
 def _step(context: Context) -> str | None:
-    if "range" not in context or not context.get("chunks"):
+    if not (span := context.get("range")):
         return None
     is_first = not _state(context)
-    if context["range"]["end"] >= context["chunks"][0].get("total", 0):
-        return "These chunks are the whole text." if is_first else "This is the last step: your reply is the result."
+    if span["end"] == span.get("total"):
+        return "This is the only step: your reply is the result." if is_first else "This is the last step."
     return "This is the first step: there is no state yet." if is_first else "More chunks will follow."
 
 
@@ -62,7 +62,7 @@ def _size(context: Context) -> str | None:
         return None
     limit = f"Keep your reply within about {target} tokens, dropping detail if you must."
     if estimate_tokens(_state(context)) > _CUT_HARD_FROM * target:
-        return f"{limit} The state is at that limit already, so cut it hard before you add anything."
+        return f"{limit} The state is near that limit already, so cut it hard before you add anything."
     return limit
 
 
@@ -78,7 +78,7 @@ def _analysis(context: Context) -> list[str] | None:
 chunk_attachments: list[Any] = [_attachments]
 """What is left of a `chunks` section when a template shows the chunks' text."""
 
-concat_processing: Module = {"guidelines": [_part_of_more], "materials": [_preceding], "chunks": [UnlessShown(_chunks)]}
+concat_processing: Module = {"materials": [_preceding], "chunks": [UnlessShown(_chunks)], "cue": [_part_of_more]}
 
 stream_processing: Module = {
     "methodology": [
@@ -163,19 +163,18 @@ update_talk_state: Module = merge(
 
 
 def _merge_step(context: Context) -> list[str]:
-    lines = ["The notes are in order. Each was written about a part of the input."]
-    if context.get("group") is not None:
+    step = context["$merge"]
+    lines = ["The materials are notes, in order. Each was written about a part of the input."]
+    if "group" in context:
         lines.append(f"They all belong to the group {as_text([context['group']])[1:-1]}.")
-    if context.get("partial"):
-        lines.append(
-            "These are only some of the notes. Your reply will be merged with others, so keep what that will need."
-        )
-    elif missing := context.get("missingRows"):
+    if not step["isFinal"]:
+        lines.append("There are more notes than these. Your reply will be merged with others: keep what that needs.")
+    elif missing := step.get("missingRows"):
         lines.append(f"Rows of the input that failed and have no note: {missing}.")
     return lines
 
 
-merge_notes: Module = {"materials": [lambda context: context["notes"]], "cue": [_merge_step]}
+merge_notes: Module = {"materials": [lambda context: context["$merge"]["notes"]], "cue": [_merge_step]}
 
 nullable_fields: Module = {"cue": ["Give null for a field that this part does not settle. Do not guess."]}
 

@@ -1,0 +1,158 @@
+"""The keys of a job file. They check a file, and are the source of the published JSON Schema."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, model_validator
+
+from fanfold.errors import InputError, suggest
+from fanfold.jobs.job import DEFAULT_ATTEMPTS
+from fanfold.prompts.output_format import Keys, Lines, OutputFormat
+from fanfold.workflows.setup import DEFAULT_MERGE_TOKENS
+
+DEFAULT_CHUNK_TOKENS = 2000
+DEFAULT_CONTEXT_TOKENS = 200
+
+Count = Annotated[int, Field(strict=True, ge=0)]
+Size = Annotated[int, Field(strict=True, ge=1)]
+
+
+class _FileKeys(Keys):
+    model_config = ConfigDict(validate_by_name=False)
+
+
+class Output(OutputFormat, _FileKeys):
+    model_config = ConfigDict(validate_by_name=False)
+
+    json_schema: dict[str, Any] | None = Field(None, alias="schema")
+    """A JSON Schema that `data` must match, or {file: PATH}. A reply that does not is asked for again."""
+
+
+class Chunking(_FileKeys):
+    tokens: Size = DEFAULT_CHUNK_TOKENS
+    """The largest chunk, at four characters to a token."""
+    overlap: Count = 0
+    """How many tokens of a chunk's end the next one repeats."""
+    context: Any = Field(0, json_schema_extra={"type": ["integer", "boolean"], "minimum": 0})
+    """How many tokens of the preceding text are shown with a chunk, marked as not to be answered. True means 200."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Chunking:
+        if self.overlap * 2 > self.tokens:
+            raise ValueError("`overlap` may be half of `tokens` at most")
+        if not isinstance(self.context, int) or self.context < 0:
+            raise ValueError("`context` must be a number of tokens, or true")
+        return self
+
+
+class Documents(_FileKeys):
+    page_images: StrictBool = False
+    """Send a picture of each page of a PDF along with its text. Scanned PDFs need this, and a model that sees."""
+
+
+class Retry(_FileKeys):
+    attempts: Annotated[int, Field(strict=True, ge=1, le=100)] = DEFAULT_ATTEMPTS
+    """The most attempts at one query, for errors and invalid replies alike."""
+
+
+class Combine(_FileKeys):
+    prompt: Any
+    """Text, the sections of a prompt module, or {file: PATH}."""
+    modules: Lines = Field(default_factory=list)
+    """Built-in or plug-in prompt modules to add."""
+    model: str | None = None
+    """By default, the job's."""
+    query: dict[str, Any] = Field(default_factory=dict)
+    """Options for this step's queries."""
+    tokens: Size = DEFAULT_MERGE_TOKENS
+    """How much of the answers goes into one prompt. More than that is merged as a tree."""
+
+
+class Reduce(Combine):
+    output: Output | None = None
+    """The form of the reduce step's answer."""
+    by: str | None = None
+    """A field of the row, or else of its `data`. Each of its values gets an answer of its own."""
+
+
+class JobFile(_FileKeys):
+    editor_schema: str | None = Field(None, alias="$schema")
+    """For editors. fanfold ignores it."""
+    name: str | None = None
+    """What lists of jobs show. By default, the file's name."""
+    description: str | None = None
+    """For readers. fanfold ignores it."""
+    workflow: str = "default"
+    """A built-in workflow, or a plug-in's."""
+    model: Any = None
+    """PROVIDER/MODEL, or a driver set of those by role. --model overrides it."""
+    prompt: Any = None
+    """Text, the sections of a prompt module, or {file: PATH}."""
+    modules: Lines = Field(default_factory=list)
+    """Built-in or plug-in prompt modules to add."""
+    inputs: dict[str, Any] = Field(default_factory=dict)
+    """Named values for templates. {file: PATH} is that file's text. --set overrides them."""
+    chunk: Chunking | None = None
+    """How the row's text is cut, for concat, stream and summarize."""
+    documents: Documents | None = None
+    """How documents are read."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """The workflow's own options."""
+    query: dict[str, Any] = Field(default_factory=dict)
+    """Options for every query, such as maxTokens."""
+    retry: Retry | None = None
+    """How often a query is tried."""
+    output: Output | None = None
+    """The form of the answer. With this key, the reply's JSON or tags become `data`."""
+    combine: Combine | None = None
+    """For concat: merge a row's chunk answers into one, instead of joining them."""
+    reduce: Reduce | None = None
+    """Merge all rows' outputs into one answer."""
+
+
+def _keys(model: type[BaseModel]) -> dict[str, Any]:
+    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+def _unknown_key(path: tuple[str | int, ...]) -> str:
+    from fanfold.drivers.options import OPTION_NAMES
+    from fanfold.prompts.modules import SECTIONS
+
+    model: type[BaseModel] = JobFile
+    for step in path[:-1]:
+        model = _model_in(_keys(model).get(str(step))) or model
+    key, known = str(path[-1]), _keys(model)
+    homes = {"query": OPTION_NAMES, "prompt": SECTIONS, "output": _keys(Output), "documents": _keys(Documents)}
+    home = next(
+        (name for name in ("output", "query", "prompt", "documents") if name in known and key in homes[name]), None
+    )
+    advice = f" It belongs under `{home}`." if home else suggest(key, known)
+    return f"unknown key '{'.'.join(map(str, path))}'." + (advice or f" The keys here are {', '.join(known)}.")
+
+
+def _problem(problem: Any) -> str:
+    if problem["type"] == "extra_forbidden":
+        return _unknown_key(problem["loc"])
+    place = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"`{place}` is missing."
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"{place}: this must be a mapping of keys to values."
+    return f"{place}: {problem['msg'].removeprefix('Value error, ').replace('Input should', 'this must')}."
+
+
+def parse_job_file(data: dict[str, Any]) -> JobFile:
+    """Raises InputError."""
+    try:
+        return JobFile.model_validate(data)
+    except ValidationError as error:
+        # A mistyped key is also a missing one, and the first tells more.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(" ".join(map(_problem, problems[:3]))) from None

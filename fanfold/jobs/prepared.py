@@ -1,0 +1,145 @@
+"""A job's spec, made ready once in each process, and how one row goes through it."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from fanfold.documents.extract import extract, needs_extraction
+from fanfold.engine.registry import MissingPlugin
+from fanfold.errors import InputError, RowError
+from fanfold.jobs.fields import find_key, no_such_field
+from fanfold.jobs.row_context import RowContexts
+from fanfold.prompts.elements import as_text
+from fanfold.results import WorkflowResult
+from fanfold.values import to_json_value
+from fanfold.workflows.base import BUILT_IN, built_in
+from fanfold.workflows.setup import Setup, job_setup
+from fanfold.workflows.user import as_result, user_workflows
+
+if TYPE_CHECKING:
+    from fanfold.documents.rows import Row
+    from fanfold.engine.run import Run
+
+
+def stored_result(result: WorkflowResult) -> dict[str, Any]:
+    stored: dict[str, Any] = {"output": result.output}
+    if result.data is not None:
+        stored["data"] = result.data
+    if result.response_usage:
+        stored["responseUsage"] = result.response_usage.to_json()
+    if result.metadata:
+        stored["metadata"] = result.metadata
+    return stored
+
+
+class PreparedJob(ABC):
+    def __init__(self, spec: Mapping[str, Any]) -> None:
+        self.spec = spec
+        self.setups: list[Setup[Any]] = []
+        self._by: str | None = spec.get("reduce", {}).get("by")
+
+    def to_json(self) -> Mapping[str, Any]:
+        return self.spec
+
+    @abstractmethod
+    def _check(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> None: ...
+
+    @abstractmethod
+    async def _run(
+        self, run: Run, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool
+    ) -> WorkflowResult: ...
+
+    def _data_may_have(self, name: str) -> bool:
+        output = self.spec.get("output")
+        if output is None:
+            return self.spec["workflow"] not in BUILT_IN or any(
+                setup.has_format or "schema" in setup.module for setup in self.setups
+            )
+        properties = output.get("schema", {}).get("properties")
+        return not properties or find_key(properties, name) is not None
+
+    def check_row(self, row: Row | None) -> None:
+        if row is None:
+            if self._by:
+                raise InputError("reduce.by needs rows to group, and the job was given no input.")
+            self._check(0, None, is_document=False)
+            return
+        is_document = needs_extraction(row.fields)
+        try:
+            # A document's text is not read until its row runs.
+            fields = {"id": row.id, "text": "", "pages": []} if is_document else row.fields
+            self._check(row.id, fields, is_document=is_document)
+            if self._by and find_key({"id": row.id, **fields}, self._by) is None and not self._data_may_have(self._by):
+                raise InputError(f"reduce.by: {no_such_field(fields, self._by)}")
+        except InputError as error:
+            raise InputError(f"{row.origin}: {error}") from None
+
+    async def run_row(self, run: Run, row: Mapping[str, Any]) -> dict[str, Any]:
+        fields = row["fields"]
+        if is_document := needs_extraction(fields):
+
+            async def read() -> dict[str, Any]:
+                return await extract(row["fields"], page_images=self.spec.get("documents", {}).get("pageImages", False))
+
+            fields = await run.step("extract", read)
+        try:
+            result = await self._run(run, row["id"], fields, is_document=is_document)
+            stored = stored_result(result)
+            if self._by:
+                stored["group"] = self._group(self._by, {"id": row["id"], **(fields or {})}, result.data)
+        except InputError as error:
+            raise RowError(str(error), kind="input") from error
+        return stored
+
+    @staticmethod
+    def _group(by: str, fields: Mapping[str, Any], data: Any) -> str:
+        """Rows with no value make a group too: their answers are paid for, and must not vanish."""
+        if hasattr(data, "model_dump"):
+            data = data.model_dump(mode="json")
+        for holder in (fields, data):
+            if isinstance(holder, Mapping) and (key := find_key(holder, by)) is not None:
+                return as_text(to_json_value(holder[key])).strip()
+        return ""
+
+
+class _BuiltInJob(PreparedJob):
+    def __init__(self, spec: Mapping[str, Any]) -> None:
+        super().__init__(spec)
+        self._workflow = built_in(spec["workflow"])
+        setup = job_setup(spec)
+        self._contexts = RowContexts(spec, self._workflow, setup)
+        self._setup = dataclasses.replace(setup, module=self._contexts.module)
+        self.setups.append(self._setup)
+
+    def _check(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> None:
+        self._contexts.check(row_id, fields, is_document=is_document)
+
+    async def _run(self, run: Run, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> WorkflowResult:
+        context = self._contexts.make(row_id, fields, is_document=is_document)
+        return await self._workflow.function(run, self._setup, context)
+
+
+class _PluginJob(PreparedJob):
+    def __init__(self, spec: Mapping[str, Any]) -> None:
+        super().__init__(spec)
+        name = spec["workflow"]
+        if name not in user_workflows():
+            raise MissingPlugin(f"No plug-in has the workflow '{name}'. Name its module or file in FANFOLD_PLUGINS.")
+        self._workflow = user_workflows()[name]
+        self._options = {**spec.get("options", {}), **spec.get("inputs", {})}
+        self._workflow.check_options(self._options)
+
+    def _check(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> None:
+        if not is_document:
+            self._workflow.checked_row({"id": row_id, **(fields or {})})
+
+    async def _run(self, run: Run, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> WorkflowResult:
+        return as_result(await self._workflow(run, {"id": row_id, **(fields or {})}, self._options))
+
+
+def prepare_job(spec: Mapping[str, Any]) -> PreparedJob:
+    """Raises MissingPlugin if this process lacks something that the job names."""
+    return _BuiltInJob(spec) if spec["workflow"] in BUILT_IN else _PluginJob(spec)

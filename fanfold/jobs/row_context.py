@@ -1,0 +1,161 @@
+"""How a job's row becomes a workflow's context, so that the row reaches the model exactly once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from fanfold.codec import UNDEFINED
+from fanfold.errors import InputError, RowError
+from fanfold.jobs.chunking import add_preceding, cut_pages, cut_text
+from fanfold.jobs.fields import find_key, no_such_field, with_aliases
+from fanfold.messages import Part
+from fanfold.prompts.builtin import MATERIAL_MODULES
+from fanfold.prompts.elements import as_text, check_element
+from fanfold.prompts.expand import no_value
+from fanfold.prompts.modules import merge
+from fanfold.sources import Source
+from fanfold.workflows.base import Workflow
+from fanfold.workflows.chunks import Chunk, checked_chunks
+from fanfold.workflows.setup import Setup
+
+_SHOW_ROW = {"inputs": [lambda context: context.get("rowContent")]}
+
+
+def _empty() -> RowError:
+    return RowError("The row has no text, so nothing was sent.", kind="empty-input")
+
+
+def _own_list(fields: Mapping[str, Any], name: str) -> list[Any] | None:
+    value = fields.get(name)
+    return value if isinstance(value, list) else None
+
+
+def _check_elements(fields: Mapping[str, Any], name: str, kind: str) -> None:
+    for position, each in enumerate(_own_list(fields, name) or (), 1):
+        try:
+            check_element({**(each if isinstance(each, dict) else {}), "type": kind})
+        except InputError as error:
+            raise InputError(f"`{name}`, item {position}: {error}") from None
+
+
+class RowContexts:
+    def __init__(self, spec: Mapping[str, Any], workflow: Workflow[Any], setup: Setup[Any]) -> None:
+        self._name = spec["workflow"]
+        self._takes = workflow.takes
+        self._values = spec.get("inputs", {})
+        self._chunking = spec.get("chunk", {})
+        self._has_messages = "messages" in setup.module
+        self._text_keys = setup.text_keys
+        own = [source for source in setup.sources if source.node == "row"]
+        self._sources = own + [each for each in (setup.combine.sources if setup.combine else ()) if each.node == "row"]
+        # An id says which row this is, but nothing of what it holds.
+        self._named = {source.steps[0].strip().casefold() if source.steps else "" for source in own} - {"id"}
+        has_materials = MATERIAL_MODULES.intersection(spec.get("modules", ()))
+        self._moved = ({*workflow.row_fields, "materials"} if has_materials else set(workflow.row_fields)) - self._named
+        self.module = merge(setup.module, _SHOW_ROW) if self._takes == "row" else setup.module
+
+    def _view(self, row_id: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return with_aliases({"id": row_id, **fields}, self._sources)
+
+    def check(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> None:
+        """Raises InputError for a row that lacks what the job needs."""
+        if fields is None:
+            self._check_without_input()
+            return
+        has_chunks = self._takes == "chunks" and _own_list(fields, "chunks") is not None
+        if has_chunks:
+            checked_chunks(fields["chunks"])
+        elif find_key(fields, "text") is None and self._takes == "chunks":
+            raise InputError(f"{self._name} reads the row's `text` or `chunks`, but {no_such_field(fields, 'text')}")
+        if self._takes == "messages":
+            _check_elements(fields, "messages", "message")
+        if "materials" in self._moved:
+            _check_elements(fields, "materials", "material")
+        if not self._sources:
+            return
+        row = self._view(row_id, fields)
+        for source in self._sources:
+            is_text = bool(source.steps) and source.steps[0] in self._text_keys
+            if not (is_text and (is_document or self._takes == "chunks")):
+                self._check_source(source, row, fields)
+
+    @staticmethod
+    def _check_source(source: Source, row: dict[str, Any], fields: Mapping[str, Any]) -> None:
+        try:
+            value = source.resolve({"row": row})
+        except RowError as error:
+            raise InputError(f"${{{source.text}}} in the prompt: {error}") from None
+        if value is UNDEFINED and source.steps[0] not in row:
+            raise InputError(f"the prompt names ${{{source.text}}}, but {no_such_field(fields, source.steps[0])}")
+        if value is UNDEFINED:
+            raise InputError(no_value(source))
+
+    def _check_without_input(self) -> None:
+        if self._sources:
+            raise InputError(f"The prompt names ${{{self._sources[0].text}}}, but the job was given no input.")
+        if self._takes == "chunks" or (self._takes == "messages" and not self._has_messages):
+            raise InputError(f"The {self._name} workflow needs rows to read, but the job was given no input.")
+
+    def make(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> dict[str, Any]:
+        """Raises RowError for a row that has nothing to send."""
+        context: dict[str, Any] = {"values": self._values}
+        if "materials" in self._moved and "materials" in self._values:
+            context["materials"] = self._values["materials"]
+        if fields is None:
+            return context
+        images: list[Part] = fields.get("images", []) if is_document else []
+        if images:
+            fields = {key: value for key, value in fields.items() if key != "images"}
+        context["row"] = self._view(row_id, fields)
+        if self._moved:
+            moved = {key: fields[key] for key in self._moved if key in fields}
+            if not isinstance(moved.get("materials", []), list):
+                del moved["materials"]
+            context |= moved
+            fields = {key: value for key, value in fields.items() if key not in moved}
+
+        if self._takes == "chunks":
+            context["chunks"] = self._chunks(str(row_id), fields, images, is_document=is_document)
+            # Each chunk's query gets this context, and must not get the whole text with it.
+            whole = {"chunks", find_key(fields, "text"), *self._text_keys}
+            context["row"] = {key: value for key, value in context["row"].items() if key not in whole}
+        elif self._takes == "row":
+            context["rowContent"] = self._content(fields, images)
+        elif (history := _own_list(fields, "messages")) is not None and "messages" not in self._named:
+            if not history:
+                raise _empty()
+            context["messages"] = history
+        elif content := self._content(fields, images):
+            parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
+            context["messages"] = [{"role": "user", "content": parts if images else content[0]}]
+        return context
+
+    def _content(self, fields: Mapping[str, Any], images: list[Part]) -> list[Any]:
+        """What is appended to the prompt."""
+        if self._named - {"text"}:
+            return images
+        key = find_key(fields, "text")
+        if key is None:
+            return [as_text(fields)] if not self._named and fields.keys() - {"id"} else []
+        text = as_text(fields[key])
+        if not text or text.isspace():
+            if not images:
+                raise _empty()
+            return images
+        return images if self._named else [text, *images]
+
+    def _chunks(self, source: str, fields: Mapping[str, Any], images: list[Part], *, is_document: bool) -> list[Chunk]:
+        pages = fields.get("pages") if is_document else None
+        text = as_text(fields.get(find_key(fields, "text") or "text"))
+        if (own := _own_list(fields, "chunks")) is not None:
+            chunks = checked_chunks(own, source)
+        elif images:
+            chunks = cut_pages(text, source, pages, images)
+        else:
+            chunks = cut_text(text, source, pages, self._chunking)
+        if not chunks:
+            raise _empty()
+        if tokens := self._chunking.get("context"):
+            add_preceding(chunks, tokens)
+        return chunks

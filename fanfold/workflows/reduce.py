@@ -1,0 +1,139 @@
+"""`reduce`: all rows' outputs into one answer, or into one for each group.
+
+No process holds all the outputs. One pass sorts the rows' positions into leaves that fit a prompt. A node of the tree
+reads its one leaf from the store, or hands its leaves out to a limited number of children and merges what they return.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from fanfold.engine import registry
+from fanfold.errors import RowError
+from fanfold.prompts.elements import Element
+from fanfold.results import WorkflowResult
+from fanfold.usage import Usage
+from fanfold.workflows.merging import merge_all, merge_once, note, note_tokens
+from fanfold.workflows.setup import Setup, job_setup
+
+if TYPE_CHECKING:
+    from fanfold.engine.maps import Outcome
+    from fanfold.engine.run import Run
+
+MAX_GROUPS = 10_000
+_MAX_CHILDREN = 200
+_NODE = "fanfold.reduce"
+
+Leaf = list[int]
+"""Runs of neighbouring rows, as start, stop, start, stop and so on."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Shared:
+    setup: Setup[Any]
+
+    def to_json(self) -> Any:
+        assert self.setup.origin
+        spec = self.setup.origin[0]
+        return {key: spec[key] for key in ("reduce", "inputs") if key in spec}
+
+
+def _note(outcome: Outcome) -> Element:
+    return note(outcome.value["output"], outcome.id)
+
+
+async def _plan(run: Run, fit: int) -> list[tuple[str | None, list[Leaf]]]:
+    """Each group's leaves, with the groups in the order in which they first appear."""
+    leaves: dict[str | None, list[Leaf]] = {}
+    used: dict[str | None, int] = {}
+    position = -1
+    async for outcome in run.job_rows:
+        position += 1
+        if not outcome.ok:
+            continue
+        group, size = outcome.value.get("group"), note_tokens(_note(outcome))
+        if group not in leaves and len(leaves) == MAX_GROUPS:
+            raise RowError(f"`by` gives more than {MAX_GROUPS:,} groups, which is the limit.", kind="limit")
+        if group not in leaves or used[group] + size > fit:
+            leaves.setdefault(group, []).append([])
+            used[group] = 0
+        used[group] += size
+        leaf = leaves[group][-1]
+        if leaf and leaf[-1] == position:
+            leaf[-1] += 1
+        else:
+            leaf += (position, position + 1)
+    return list(leaves.items())
+
+
+async def _read(run: Run, leaf: Leaf) -> list[Element]:
+    runs = zip(leaf[::2], leaf[1::2], strict=True)
+    return [_note(outcome) for start, stop in runs async for outcome in run.job_rows.between(start, stop)]
+
+
+async def _map_nodes(run: Run, nodes: list[dict[str, Any]], shared: _Shared, places: list[str]) -> list[Any]:
+    outcomes = await (await run.map(_NODE, nodes, shared, name="nodes")).load()
+    for place, outcome in zip(places, outcomes, strict=True):
+        if outcome.error:
+            raise outcome.error.inside(place)
+    return [outcome.value for outcome in outcomes]
+
+
+async def _node(run: Run, node: Mapping[str, Any], shared: _Shared) -> dict[str, Any]:
+    setup, leaves, context = shared.setup, node["leaves"], node["context"]
+    is_final, missing = node["isFinal"], node["missingRows"]
+    if len(leaves) == 1:
+        notes = await _read(run, leaves[0])
+        answer = await merge_once(run, setup, context, notes, is_final=is_final, missing_rows=missing)
+    else:
+        count = min(len(leaves), _MAX_CHILDREN)
+        bounds = [len(leaves) * child // count for child in range(count + 1)]
+        shares = [leaves[start:stop] for start, stop in itertools.pairwise(bounds)]
+        children = [{"leaves": share, "context": context, "isFinal": False, "missingRows": 0} for share in shares]
+        places = [f"rows {share[0][0] + 1}-{share[-1][-1]}" for share in shares]
+        notes = [note(child["output"]) for child in await _map_nodes(run, children, shared, places)]
+        answer = await merge_all(run, setup, context, notes, is_final=is_final, missing_rows=missing)
+    if not is_final:
+        return {"output": answer.content}
+    result = setup.result(run, answer)
+    return {"output": result.output, "data": result.data, "usage": answer.usage.counts() if answer.usage else None}
+
+
+async def reduce(run: Run, setup: Setup[Any]) -> WorkflowResult | None:
+    """None if no row has an output."""
+    total, failed = len(run.job_rows), run.job_rows.failed
+    if total == failed:
+        return None
+
+    async def plan() -> Any:
+        return await _plan(run, setup.merge_tokens)
+
+    # A retry can only turn failed rows into good ones, so their count tells whether the plan still holds.
+    groups = await run.step("plan", plan, request=[total, failed])
+    roots = [
+        {"leaves": leaves, "context": {} if group is None else {"group": group}, "isFinal": True, "missingRows": failed}
+        for group, leaves in groups
+    ]
+    metadata: dict[str, Any] = {"reducedRows": total - failed, "missingRows": failed}
+    if failed:
+        metadata["note"] = f"The reduce step lacks {failed:,} of {total:,} rows, which failed."
+        run.log("warn", metadata["note"], "reduce")
+    if groups[0][0] is None:
+        last = await _node(run, roots[0], _Shared(setup))
+        output, data = last["output"], last["data"]
+    else:
+        names = [group for group, _ in groups]
+        values = await _map_nodes(run, roots, _Shared(setup), [f"group '{name}'" for name in names])
+        by_name = dict(zip(names, values, strict=True))
+        output = "\n\n".join(f"## {name or '(none)'}\n\n{value['output']}" for name, value in by_name.items())
+        data = {name: value["output"] if value["data"] is None else value["data"] for name, value in by_name.items()}
+        last, metadata["groups"] = values[-1], len(names)
+    return WorkflowResult(
+        output, data, response_usage=Usage(*last["usage"]) if last["usage"] else None, metadata=metadata
+    )
+
+
+registry.register(_NODE, _node, lambda spec: _Shared(job_setup(spec, "reduce")))

@@ -1,0 +1,203 @@
+"""What a workflow uses for every row: the user's prompt module, made ready once, and the options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Generic
+
+from fanfold.engine.registry import MissingPlugin
+from fanfold.errors import InputError, QueryError, RowError, suggest
+from fanfold.messages import Message
+from fanfold.prompts import builtin
+from fanfold.prompts.compiler import CompiledPrompt, Prompt
+from fanfold.prompts.expand import expand_for_job
+from fanfold.prompts.modules import Context, Module, merge, without
+from fanfold.prompts.parser import TagsOrJson, parse_reply
+from fanfold.prompts.render import render_messages
+from fanfold.prompts.structured import Expectation, expect, with_nullable_fields
+from fanfold.results import WorkflowResult
+from fanfold.sources import Source
+from fanfold.workflows.base import Options, OptionsT, built_in
+
+if TYPE_CHECKING:
+    from fanfold.engine.query import Answer
+    from fanfold.engine.run import Run
+
+DEFAULT_MERGE_TOKENS = 8000
+ANSWER_SECTIONS = ("format", "schema", "cue")
+"""The sections that describe the final answer, which a query for anything else leaves out."""
+
+
+@lru_cache(maxsize=256)
+def _for_a_part(expectation: Expectation) -> Expectation:
+    return expect(with_nullable_fields(expectation.schema))
+
+
+@dataclass(slots=True)
+class Setup(Generic[OptionsT]):
+    module: Module
+    """The user's, with its templates and output format expanded."""
+    options: OptionsT
+    sources: Sequence[Source] = ()
+    """What the module's templates name."""
+    has_format: bool = False
+    """Whether the user asked for an output format, so that a reply's tags or JSON become `data`."""
+    query: Mapping[str, Any] | None = None
+    """Options that lie over the job's, as `model` replaces the job's."""
+    model: str | None = None
+    on_text: Callable[[str], None] | None = None
+    combine: Setup[Options] | None = None
+    merge_tokens: int = DEFAULT_MERGE_TOKENS
+    """For a combine or reduce step, how much of the notes goes into one prompt."""
+    origin: tuple[Mapping[str, Any], str] | None = None
+    """The arguments of `job_setup`, so that another process can make this again. None for a Python call."""
+    text_keys: tuple[str, ...] = field(init=False)
+    """How the templates spell the row's `text`."""
+    shows_text: bool = field(init=False)
+    """Whether a template shows the row's text, or the current chunks."""
+    _prompts: dict[tuple[Any, ...], Prompt] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        heads = {(source.node, source.steps[0] if source.steps else "") for source in self.sources}
+        keys = {key or "text" for node, key in heads if node == "row" and key.strip().casefold() in ("", "text")}
+        self.text_keys = tuple(sorted(keys))
+        self.shows_text = bool(keys or heads & {("chunk", ""), ("chunk", "content"), ("chunks", "")})
+
+    def prompt(self, *added: Module, leave_out: tuple[str, ...] = ()) -> Prompt:
+        """The user's module, less the sections in `leave_out`, followed by built-in modules. Made once for each choice.
+
+        Pass only modules that live as long as the process does, since they are told apart by identity.
+        """
+        key = (leave_out, *map(id, added))
+        if key not in self._prompts:
+            own = without(self.module, *leave_out)
+            # A user who has merged a built-in module already should not pay for it twice.
+            rest = {name: [i for i in items if i not in own.get(name, ())] for name, items in merge(*added).items()}
+            if self.shows_text and "chunks" in rest:
+                rest["chunks"] = builtin.chunk_attachments
+            self._prompts[key] = Prompt(merge(own, rest))
+        return self._prompts[key]
+
+    @staticmethod
+    def compile(prompt: Prompt, context: Context) -> CompiledPrompt:
+        """Earlier queries may have been paid for by now, so a bad prompt fails the row like any other cause."""
+        try:
+            return prompt.compile(context)
+        except InputError as error:
+            raise RowError(str(error), kind="input") from error
+
+    def expectation(self, schema: Any, *, partial: bool = False) -> Expectation | None:
+        if schema is None:
+            return None
+        expectation = _for_a_part(expect(schema)) if partial else expect(schema)
+        return TagsOrJson(expectation) if self.has_format else expectation
+
+    async def ask(
+        self,
+        run: Run,
+        prompt: Prompt,
+        context: Context,
+        *,
+        name: str,
+        role: str = "default",
+        options: Mapping[str, Any] | None = None,
+        history: Sequence[Message] = (),
+        partial: bool = False,
+        allow_tool_calls: bool = False,
+    ) -> Answer:
+        """Make one query, and check its reply against the prompt's schema, if it has one.
+
+        `history` follows the prompt. `partial` says that the prompt shows only a part of the input, so that any field
+        may be null. A reply that calls tools is a failure unless it is allowed.
+        """
+        compiled = self.compile(prompt, context)
+        returns = self.expectation(compiled.schema, partial=partial)
+        if partial and returns:
+            compiled.output += _NULLABLE_CUE
+        answer = await run.query(
+            [*render_messages(compiled), *history],
+            name=name,
+            role=role,
+            model=self.model,
+            options={**self.query, **(options or {})} if self.query else options,
+            returns=returns,
+            on_text=self.on_text,
+        )
+        if answer.tool_calls and not allow_tool_calls:
+            raise QueryError("The model called a tool, and this workflow runs none. Use tool-agent.", kind="tool-calls")
+        return answer
+
+    def result(self, run: Run, answer: Answer, **metadata: Any) -> WorkflowResult:
+        """The result whose output is this answer."""
+        return WorkflowResult(
+            answer.content,
+            self.parse_tags(run, answer.content, metadata) if answer.data is None else answer.data,
+            thinking_content=answer.thinking_content,
+            response_usage=answer.usage,
+            metadata=metadata,
+        )
+
+    def parse_tags(self, run: Run, output: str, metadata: dict[str, Any]) -> Any:
+        """The data of an output that has no schema. Tags that cannot be read are logged, and listed in `metadata`."""
+        if not self.has_format:
+            return None
+        parsed = parse_reply(output)
+        for problem in parsed.problems:
+            run.log("warn", "<{tag}> could not be read. {problem}".format(**problem), "parser")
+            metadata.setdefault("parseErrors", []).append(problem)
+        return parsed.data
+
+
+_NULLABLE_CUE = Prompt(builtin.nullable_fields).compile({}).output
+
+
+def answer_module(module: Module) -> Module:
+    """What a combine step takes over from the workflow's module: the form of the answer."""
+    return {name: module[name] for name in ("schema", "outputFormat") if name in module}
+
+
+def _job_module(step: Mapping[str, Any]) -> Module:
+    known = builtin.named_modules()
+    for name in step.get("modules", ()):
+        if name not in known:
+            raise MissingPlugin(f"No prompt module is called '{name}'.{suggest(name, known)}")
+    parts = [step.get("prompt", ""), *(known[name] for name in step.get("modules", ()))]
+    if (output := step.get("output")) is not None:
+        output_format = {key: value for key, value in output.items() if key != "schema"}
+        if "schema" in output:
+            parts.append({"schema": [{"type": "json", "content": output["schema"]}]})
+        if output_format or "schema" not in output:
+            parts.append({"outputFormat": output_format})
+    return merge(*parts)
+
+
+def job_setup(spec: Mapping[str, Any], part: str = "workflow") -> Setup[Any]:
+    """The setup of a job's "workflow", or of its "combine" or "reduce" step. Raises InputError or MissingPlugin."""
+    step = spec if part == "workflow" else spec[part]
+    module = _job_module(step)
+    options, query, variables = Options.model_construct(), step.get("query"), ["row"]
+    if part == "workflow":
+        workflow = built_in(spec["workflow"])
+        options, query = workflow.parse_options(spec.get("options", {})), None
+        if workflow.check:
+            workflow.check(options)
+        if workflow.takes == "chunks":
+            variables.append("chunk")
+    elif part == "combine":
+        module = merge(module, answer_module(_job_module(spec)))
+    else:
+        variables = ["group"] if "by" in step else []
+    expanded, sources = expand_for_job(module, spec.get("inputs", {}), variables)
+    return Setup(
+        expanded,
+        options,
+        sources,
+        has_format="outputFormat" in module,
+        query=query,
+        model=None if part == "workflow" else step.get("model"),
+        combine=job_setup(spec, "combine") if part == "workflow" and "combine" in spec else None,
+        merge_tokens=step.get("tokens", DEFAULT_MERGE_TOKENS),
+        origin=(spec, part),
+    )

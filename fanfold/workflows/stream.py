@@ -1,0 +1,100 @@
+"""`stream`: a fold. Each query sees the state so far and the next chunks, and its reply is the new state."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from pydantic import PositiveInt
+
+from fanfold.errors import RowError
+from fanfold.messages import Request
+from fanfold.prompts import builtin
+from fanfold.prompts.compiler import Prompt
+from fanfold.prompts.modules import Context
+from fanfold.prompts.render import render_messages
+from fanfold.results import WorkflowResult
+from fanfold.usage import estimate_tokens
+from fanfold.workflows.base import Options, Workflow, phase
+from fanfold.workflows.chunks import batch_context, batch_of, chunk_tokens, describe_batch
+from fanfold.workflows.setup import Setup
+
+if TYPE_CHECKING:
+    from fanfold.engine.query import Answer
+    from fanfold.engine.run import Run
+
+
+class FoldOptions(Options):
+    token_limit: PositiveInt = 128_000
+    """The most estimated tokens in one prompt: instructions, state and chunks. A prompt has at least one chunk."""
+    max_chunk: PositiveInt = 100
+    """The most chunks in one prompt."""
+
+
+class StreamOptions(FoldOptions):
+    target_tokens: PositiveInt | None = None
+    """The size that the state should keep within."""
+
+
+def _batch_end(setup: Setup[Any], prompt: Prompt, context: Context, start: int) -> int:
+    chunks, options = context["chunks"], setup.options
+    end, last = start + 1, min(start + options.max_chunk, len(chunks))
+    if end == last:
+        return end
+    # The prompt is measured with an empty chunk in place of the first, whose size may be stated.
+    blank = batch_of(chunks, start, end) | {"chunks": [{**chunks[start], "content": ""}]}
+    frame = Request(render_messages(setup.compile(prompt, batch_context(setup, context, blank))))
+    room = options.token_limit - estimate_tokens(frame.text) - chunk_tokens(chunks[start])
+    while end < last and (room := room - chunk_tokens(chunks[end])) >= 0:
+        end += 1
+    return end
+
+
+def state_of(answer: Answer) -> dict[str, Any]:
+    usage = answer.usage
+    tokens = usage.completion_tokens - usage.reasoning_tokens if usage else 0
+    return {"content": answer.content, "usage": tokens or estimate_tokens(answer.content)}
+
+
+def first_unread(context: Context) -> int:
+    """A caller's `range` covers the chunks that its `state` holds already."""
+    start = (context.get("range") or {}).get("end", 0)
+    if not isinstance(start, int) or not 0 <= start < len(context["chunks"]):
+        raise RowError("The context's `range` must end before the last chunk does.", kind="input")
+    return start
+
+
+async def fold(run: Run, setup: Setup[Any], prompt: Prompt, context: Context, phase_name: str, start: int) -> Answer:
+    """Read the chunks from `start` on, beginning with the context's state. Returns the last answer."""
+    chunks = context["chunks"]
+    current = dict(context)
+    while True:
+        so_far = builtin.note_text(current.get("state"))
+        with phase(phase_name, so_far):
+            end = _batch_end(setup, prompt, current, start)
+        batch = batch_of(chunks, start, end)
+        with phase(phase_name, so_far, describe_batch(batch)):
+            answer = await setup.ask(
+                run,
+                prompt,
+                batch_context(setup, current, batch),
+                name=f"{phase_name} {start}",
+                partial=end < len(chunks),
+            )
+        if end == len(chunks):
+            return answer
+        current["state"], start = state_of(answer), end
+
+
+async def stream(run: Run, setup: Setup[StreamOptions], context: Context) -> WorkflowResult:
+    target = setup.options.target_tokens or context.get("targetTokens")
+    prompt = setup.prompt(builtin.stream_processing)
+    answer = await fold(
+        run, setup, prompt, {**context, "targetTokens": target}, "stream-iteration", first_unread(context)
+    )
+    state = state_of(answer)
+    result = setup.result(run, answer, finalTokens=state["usage"], targetTokens=target)
+    result.context = {"state": state, "range": None}
+    return result
+
+
+WORKFLOW = Workflow(stream, StreamOptions, takes="chunks")
