@@ -1,0 +1,101 @@
+"""Child processes, with the CPU and memory that each one used."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import uuid
+
+import psutil
+
+MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class BenchmarkFailed(Exception):
+    pass
+
+
+class Process:
+    """Once it has ended it has `seconds`, `cpu_seconds` and `peak_mb`, as the kernel counted them."""
+
+    def __init__(self, command, folder, env=None):
+        self.command = [str(word) for word in command]
+        name = uuid.uuid4().hex[:8]
+        self.stdout, self.stderr = folder / f"{name}.out", folder / f"{name}.err"
+        self.ended = threading.Event()
+        with self.stdout.open("w") as stdout, self.stderr.open("w") as stderr:
+            self._started = time.perf_counter()
+            self._child = subprocess.Popen(
+                self.command,
+                cwd=folder,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        threading.Thread(target=self._reap, daemon=True).start()
+
+    def _reap(self):
+        _, status, usage = os.wait4(self._child.pid, 0)
+        self.seconds = time.perf_counter() - self._started
+        self.status = self._child.returncode = os.waitstatus_to_exitcode(status)
+        self.cpu_seconds = usage.ru_utime + usage.ru_stime
+        # The kernel starts a child's peak at its parent's size, so the harness must stay small: it streams its files.
+        self.peak_mb = usage.ru_maxrss * MAXRSS_UNIT / 1e6
+        self.ended.set()
+
+    def cpu_so_far(self):
+        return cpu_of(self._child.pid)
+
+    def wait_until_ready(self, word="ready", *, in_stdout=False):
+        deadline = time.monotonic() + 120
+        while word not in (self.stdout if in_stdout else self.stderr).read_text():
+            if self.ended.wait(0.01) or time.monotonic() > deadline:
+                raise self.failure("did not become ready")
+
+    def kill(self):
+        if not self.ended.is_set():
+            os.killpg(self._child.pid, signal.SIGKILL)
+            self.ended.wait()
+
+    def failure(self, what):
+        output = self.stdout.read_text()[-1000:] + self.stderr.read_text()[-3000:]
+        return BenchmarkFailed(f"`{' '.join(self.command)}` {what}. It last said:\n{output}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+
+
+def cpu_of(pid):
+    root = psutil.Process(pid)
+    return sum(sum(process.cpu_times()[:4]) for process in (root, *root.children(recursive=True)))
+
+
+class Redis(Process):
+    """An empty Redis that keeps an append-only file, as a fanfold cluster's should."""
+
+    def __init__(self, folder):
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            self.port = spare.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        options = ["--bind", "127.0.0.1", "--port", self.port, "--appendonly", "yes", "--save", ""]
+        super().__init__(["redis-server", *options], folder)
+        self.wait_until_ready("Ready to accept", in_stdout=True)
+
+    def counters(self):
+        text = subprocess.check_output(["redis-cli", "-p", str(self.port), "info"], text=True)
+        info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+        return {
+            "cpu": sum(float(info[f"used_cpu_{kind}"]) for kind in ("sys", "user", "sys_children", "user_children")),
+            "traffic": int(info["total_net_input_bytes"]) + int(info["total_net_output_bytes"]),
+            "commands": int(info["total_commands_processed"]),
+            "memory": int(info["used_memory"]),
+            "peak_memory": int(info["used_memory_peak"]),
+        }
