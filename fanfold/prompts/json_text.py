@@ -85,6 +85,8 @@ def decode_json(text: str) -> Any:
         try:
             value = _decode(text)
         except json.JSONDecodeError:
+            if not text.lstrip().startswith(("{", "[")):
+                raise
             value = _decode(_TRAILING_COMMA.sub(r"\1", _SLIP.sub(_respelled, text)))
         # Half an emoji or a huge integer would otherwise fail only when the results are written.
         orjson.dumps(value)

@@ -11,9 +11,10 @@ from fanfold.errors import InvalidReply
 from fanfold.prompts.json_text import decode_json, find_json
 from fanfold.prompts.structured import Expectation
 
-_TAG = re.compile(r"<(/?)([^\W\d][\w.-]*+)(?:\s[^<>]*+)?/?>")
+_TAG = re.compile(r"<(/?)(?![bh]r\b)([^\W\d][\w.-]*+)(?:\s[^<>]*+)?/?>")
 _FENCED = re.compile(r"```(?:json)?[ \t\r]*\n(.*)\n[ \t]*```", re.DOTALL | re.IGNORECASE)
 _MEANT_AS_JSON = re.compile(r"""\{|\[\s*+["'\[{]""")
+_JSON_OPENING = re.compile(r'[\[{]\s*+"')
 _PROBLEMS_KEPT = 20
 
 
@@ -117,12 +118,13 @@ def parse_tags(text: str) -> ParsedReply:
 
 
 def _starts_as_json(text: str) -> bool:
-    return bool(_MEANT_AS_JSON.match(_unfenced(text.strip())))
+    """Whether JSON opens before the first tag does, which may then be markup that one of its strings quotes."""
+    tag = _TAG.search(text)
+    return tag is None or bool(_JSON_OPENING.search(text, 0, tag.start()))
 
 
 def parse_reply(text: str) -> ParsedReply:
     """The reply's tags, or else its JSON object or array. A reply that has neither gives no data and no error."""
-    # JSON comes first when the reply opens with it, since its strings may quote markup.
     tagged = ParsedReply() if _starts_as_json(text) else parse_tags(text)
     if tagged.data or tagged.problems:
         return tagged

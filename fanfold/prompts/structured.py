@@ -113,6 +113,8 @@ def expect(returns: Any) -> Expectation:
     """The expectation for a JSON Schema or a Python type, made once. Raises InputError for a bad one."""
     if isinstance(returns, Expectation):
         return returns
+    if isinstance(returns, str | list | set):
+        raise InputError("A schema must be a JSON Schema object or a Python type.")
     if not isinstance(returns, Mapping):
         return _expect_type(returns)
     try:
