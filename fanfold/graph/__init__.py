@@ -1,0 +1,1 @@
+"""GraphAI's graph language: `compiler` checks a graph, `interpreter` runs it, and `agents` do its nodes' work."""

@@ -1,0 +1,77 @@
+"""Which model a node's query goes to, and with whose key."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from fanfold.drivers.base import Driver
+from fanfold.drivers.providers import check_model_name, open_driver, provider_for_url
+from fanfold.errors import InputError, NodeError
+from fanfold.graph.program import open_job
+from fanfold.graph.registry import Task, bad_input
+from fanfold.graph.secrets import KEY, STAND_IN, UNTRACEABLE_KEY, URL, reveal
+from fanfold.values import is_truthy, to_text
+
+if TYPE_CHECKING:
+    from fanfold.engine.run import Run
+
+DEFAULT_MODELS = {
+    "openAIAgent": ("openai", "gpt-4o"),
+    "anthropicAgent": ("anthropic", "claude-sonnet-4-5"),
+    "stringEmbeddingsAgent": ("openai", "text-embedding-3-small"),
+}
+FOREIGN_URL = (
+    "a graph's own baseURL is honoured only when the job runs embedded. Here it must be the base URL of a provider "
+    "in the settings. Add it under [providers.NAME] in fanfold.toml, or choose a model with --model."
+)
+
+
+def is_overridden(agent: str, model: str | None) -> bool:
+    """A chat model cannot embed, but a trial with `echo` must cost nothing."""
+    return model is not None and (agent != "stringEmbeddingsAgent" or model == "echo" or "/" not in model)
+
+
+def model_name(agent: str, params: Mapping[str, Any], provider: str | None = None) -> str:
+    vendor, model = DEFAULT_MODELS[agent]
+    return f"{provider or vendor}/{to_text(params['model']) if is_truthy(params.get('model')) else model}"
+
+
+def base_url(written: str) -> str:
+    """stringEmbeddingsAgent's `baseURL` names the endpoint itself."""
+    return written.strip().removesuffix("/").removesuffix("/embeddings")
+
+
+def choose_model(run: Run, task: Task, agent: str) -> str | Driver:
+    program, url, key = task.program, task.params.get(URL), task.params.get(KEY)
+    if program.model and is_overridden(agent, program.model):
+        return program.model
+    if not url and not key:
+        return _checked(run, task, model_name(agent, task.params), None, None)
+    if key and not STAND_IN.search(to_text(key)):
+        raise NodeError(UNTRACEABLE_KEY, kind="secret")
+    secrets = program.secrets(run)
+    provider = program.providers.get(to_text(url))
+    own_url = base_url(reveal(to_text(url), secrets)) if url and not provider else None
+    if own_url and (provider := provider_for_url(own_url, run.settings)):
+        own_url = None
+    if own_url and run.confined:
+        raise NodeError(FOREIGN_URL, kind="forbidden")
+    own_key = reveal(to_text(key), secrets) if key and secrets else None
+    return _checked(run, task, model_name(agent, task.params, provider), own_url, own_key)
+
+
+def _checked(run: Run, task: Task, name: str, url: str | None, key: str | None) -> str | Driver:
+    """A bad name that a row gave must fail that node. Left to the engine, it would pause the whole job."""
+    try:
+        if not url and not key:
+            check_model_name(name)
+            return name
+        if open_job(run).plan.batch:
+            raise InputError("a graph's own apiKey or baseURL cannot be used with --batch.")
+        drivers = task.program.state(run).drivers
+        if (name, url, key) not in drivers:
+            drivers[name, url, key] = open_driver(name, run.settings, base_url=url, api_key=key)
+        return drivers[name, url, key]
+    except InputError as error:
+        raise bad_input(str(error)) from None

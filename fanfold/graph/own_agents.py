@@ -1,0 +1,94 @@
+"""Users' own functions as agents."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, overload
+
+from fanfold.errors import InputError, StepError
+from fanfold.graph.plain import plain
+from fanfold.graph.registry import Agent, Function, Task
+from fanfold.graph.secrets import conceal, reveal
+from fanfold.values import to_json_value
+
+if TYPE_CHECKING:
+    from fanfold.engine.run import Run
+
+REGISTERED: dict[str, Agent] = {}
+
+
+@overload
+def agent(function: Function, /) -> Function: ...
+@overload
+def agent(name: str | None = None) -> Callable[[Function], Function]: ...
+def agent(name: Any = None) -> Any:
+    """Let graphs name a function as an agent: `@fanfold.agent`, or `@fanfold.agent(name="other")`.
+
+    The function, sync or async, takes `(inputs)` or `(inputs, params)` and returns JSON data. Its result is saved, so a
+    row that is continued does not call it again.
+    """
+    if callable(name):
+        return agent()(name)
+
+    def register(function: Function) -> Function:
+        chosen = name or getattr(function, "__name__", "")
+        if not isinstance(chosen, str) or not chosen or chosen.startswith(":"):
+            raise InputError("An agent needs a name that does not start with a colon: @fanfold.agent(name=...).")
+        REGISTERED[chosen] = own_agent(chosen, function)
+        return function
+
+    return register
+
+
+def own_agent(name: str, function: Callable[..., Any]) -> Agent:
+    arity = _arity(name, function)
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+    async def call(run: Run, task: Task) -> Any:
+        # Copies, so that the function may change them, and without undefined, which Python code does not expect.
+        arguments = to_json_value([task.inputs, task.params][:arity])
+        secrets = task.program.secrets(run)
+
+        def call_sync() -> Any:
+            with _concealing(secrets):
+                return _checked(function(*reveal(arguments, secrets)), secrets)
+
+        async def call_async() -> Any:
+            with _concealing(secrets):
+                return _checked(await function(*reveal(arguments, secrets)), secrets)
+
+        return await run.step("agent", call_async if is_async else call_sync, request=[name, arguments])
+
+    return Agent(call, is_pure=False)
+
+
+def _arity(name: str, function: Callable[..., Any]) -> int:
+    if callable(function):
+        signature = inspect.signature(function)
+        for arity in (2, 1, 0):
+            try:
+                signature.bind(*[None] * arity)
+            except TypeError:
+                continue
+            return arity
+    raise InputError(f"The agent '{name}' must be a function that takes (inputs) or (inputs, params).")
+
+
+def _checked(result: Any, secrets: dict[str, str]) -> Any:
+    try:
+        return conceal(plain(result), secrets)
+    except ValueError as error:
+        raise StepError(f"the agent's result cannot be used: {error}.", kind="bad-result") from None
+
+
+@contextmanager
+def _concealing(secrets: dict[str, str]) -> Iterator[None]:
+    """Keeps a key out of the message of whatever the function raises, which is journaled and shown."""
+    try:
+        yield
+    except Exception as error:
+        if (message := conceal(str(error), secrets)) == str(error):
+            raise
+        raise StepError(f"{type(error).__name__}: {message}") from None

@@ -1,0 +1,163 @@
+"""workflowAgent: any fanfold workflow as a node. Its params are a job file, and its inputs are the row's fields."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from fanfold import codec
+from fanfold.documents.rows import Row
+from fanfold.engine import registry
+from fanfold.errors import InputError
+from fanfold.graph.plain import plain
+from fanfold.graph.registry import Task, bad_input, built_in
+from fanfold.jobs.job import Job
+from fanfold.jobs.load import load_job
+from fanfold.jobs.prepared import PreparedJob, prepare_job
+from fanfold.jobs.runner import ROW
+from fanfold.messages import Request
+from fanfold.settings import Settings
+from fanfold.values import to_json_value
+
+if TYPE_CHECKING:
+    from fanfold.engine.run import Run
+
+WORKFLOW_AGENT = "workflowAgent"
+_MOST_PREPARED = 64
+
+
+def load_node_job(params: Any, origin: Path | None, settings: Settings, model: str | None, *, confined: bool) -> Job:
+    """Raises InputError. The files that the job names are found from `origin`, the graph's file."""
+    if not isinstance(params, dict) or not params:
+        raise InputError(f"{WORKFLOW_AGENT} needs a job file's content as its 'params'.")
+    if "nodes" in params or params.get("workflow") == "graph":
+        raise InputError("to run a graph as a node, use nestedAgent.")
+    if params.get("reduce"):
+        raise InputError("a node runs its workflow for one row, so `reduce` has nothing to do. Use `combine`.")
+    # A live driver's name is no model's name. It is put in when the node runs.
+    named = model if model is None or "/" in model else "echo"
+    try:
+        return load_job(_anchored(params, origin), settings=settings, model=named, confined=confined)
+    except InputError as error:
+        raise InputError(f"params: {str(error).removeprefix('The job: ')}") from None
+
+
+def _anchored(value: Any, origin: Path | None) -> Any:
+    if origin is None or not isinstance(value, dict | list):
+        return value
+    if isinstance(value, list):
+        return [_anchored(item, origin) for item in value]
+    if isinstance(value.get("file"), str) and (len(value) == 1 or value.get("type") in ("image", "file")):
+        return {**value, "file": str(origin.parent / Path(value["file"]).expanduser())}
+    return {key: _anchored(item, origin) for key, item in value.items()}
+
+
+@built_in(WORKFLOW_AGENT)
+async def run_workflow_node(run: Run, task: Task) -> Any:
+    fields = to_json_value({name: value for name, value in task.inputs.items() if name != "params"})
+    row_id = fields.get("id", task.node.name)
+    job = _prepared(run, task)
+    try:
+        job.check_row(Row(row_id, fields, "its inputs") if task.inputs.keys() - {"params"} else None)
+    except InputError as error:
+        raise bad_input(str(error)) from None
+    defaults = QueryDefaults(
+        model=task.program.model,
+        models=job.spec.get("model", {}),
+        options=job.spec.get("query", {}),
+        attempts=job.spec.get("retry", {}).get("attempts"),
+        limits=task.program.query_limits(task.node),
+    )
+    row = {"id": row_id, "fields": fields or None}
+    result = await _NodeRun(run, defaults).call(ROW, row, job, name="workflow")
+    return plain({"text": result["output"], **result})
+
+
+def _prepared(run: Run, task: Task) -> PreparedJob:
+    prepared, key = task.program.state(run).workflows, codec.digest(task.params)
+    if key not in prepared:
+        spec = task.params
+        if key not in task.program.checked_jobs:
+            try:
+                # These params came from a value, perhaps a model's, so they may name no file.
+                spec = load_node_job(to_json_value(spec), None, run.settings, task.program.model, confined=True).spec
+            except InputError as error:
+                raise bad_input(str(error)) from None
+        if len(prepared) >= _MOST_PREPARED:
+            prepared.clear()
+        prepared[key] = prepare_job(spec)
+    return cast("PreparedJob", prepared[key])
+
+
+@dataclass(frozen=True, slots=True)
+class QueryDefaults:
+    """What the engine keeps once for a whole job, but which in a graph each node has for itself."""
+
+    model: str | None
+    """Replaces every other."""
+    models: Mapping[str, str]
+    options: Mapping[str, Any]
+    attempts: int | None
+    limits: Mapping[str, int] | None
+
+
+class _NodeRun:
+    """A Run whose queries take a node's defaults, in all its scopes and in its maps' rows on any worker."""
+
+    def __init__(self, run: Run, defaults: QueryDefaults) -> None:
+        self._run = run
+        self._defaults = defaults
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._run, name)
+
+    async def query(self, prompt: Any, *, role: str = "default", **given: Any) -> Any:
+        defaults = self._defaults
+        own_model = given.get("model") or defaults.models.get(role) or defaults.models.get("default")
+        given["model"] = defaults.model or own_model
+        given["attempts"] = given.get("attempts") or defaults.attempts
+        given["limits"] = {**(defaults.limits or {}), **(given.get("limits") or {})}
+        if isinstance(prompt, Request):
+            prompt = replace(prompt, options={**defaults.options, **prompt.options})
+        else:
+            given["options"] = {**defaults.options, **(given.get("options") or {})}
+        return await self._run.query(prompt, role=role, **given)
+
+    def scope(self, name: str) -> _NodeRun:
+        return _NodeRun(self._run.scope(name), self._defaults)
+
+    async def within(self, name: str, seconds: float, work: Callable[[Any], Awaitable[Any]]) -> Any:
+        return await self._run.within(name, seconds, lambda scope: work(_NodeRun(scope, self._defaults)))
+
+    async def call(self, workflow: Any, row: Any, shared: Any = None, *, name: str | None = None) -> Any:
+        inner = NodeWorkflow(self._defaults, getattr(workflow, "workflow_name", workflow), shared)
+        return await self._run.call(ROW, row, inner, name=name or inner.workflow)
+
+    async def map(self, workflow: Any, rows: Iterable[Any], shared: Any = None, *, name: str | None = None) -> Any:
+        inner, rows = NodeWorkflow(self._defaults, getattr(workflow, "workflow_name", workflow), shared), list(rows)
+        return await self._run.map(ROW, rows, inner, name=name or codec.digest([inner.workflow, rows])[:16])
+
+
+class NodeWorkflow:
+    """A registered workflow with its shared arguments, to be run under a node's defaults."""
+
+    def __init__(self, defaults: QueryDefaults, workflow: str, shared: Any) -> None:
+        self.workflow = workflow
+        self._defaults = defaults
+        self._shared = shared
+        self._found = registry.lookup(workflow)
+        self._prepared = self._found.prepared(shared)
+
+    def to_json(self) -> dict[str, Any]:
+        shared = self._shared.to_json() if hasattr(self._shared, "to_json") else self._shared
+        return {"workflow": "graph", "nodeWorkflow": [asdict(self._defaults), self.workflow, shared]}
+
+    @staticmethod
+    def from_json(saved: Mapping[str, Any]) -> NodeWorkflow:
+        defaults, workflow, shared = saved["nodeWorkflow"]
+        return NodeWorkflow(QueryDefaults(**defaults), workflow, shared)
+
+    async def run_row(self, run: Run, row: Any) -> Any:
+        return await self._found.function(cast("Run", _NodeRun(run, self._defaults)), row, self._prepared)
