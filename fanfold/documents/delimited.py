@@ -75,7 +75,7 @@ def _parse(lines: Iterable[str], name: str, separator: str) -> Iterator[grids.Li
 
 def _find_separator(sample: list[str], name: str, usual: str) -> str:
     """The one that splits the header, and every sampled row alike."""
-    headers, fitting = {}, []
+    headers, header_lines, fitting = {}, {}, []
     for separator in _SEPARATORS:
         lines = []
         # The sample may end inside a quoted value. A real fault is reported when the file is read.
@@ -85,14 +85,17 @@ def _find_separator(sample: list[str], name: str, usual: str) -> str:
                     lines.append(line)
         if not lines:
             continue
-        header, *rows = (cells for _, cells in lines[grids.find_header(lines) :])
+        del lines[: grids.find_header(lines)]
+        header, *rows = (cells for _, cells in lines)
         if len(header) > 1:
-            headers[separator] = header
+            headers[separator], header_lines[separator] = header, lines[0][0]
             if all(grids.width(row) <= grids.width(header) <= len(row) for row in rows):
                 fitting.append(separator)
     # A header that names `id` or `text` outweighs a fit: the rows that do not fit are then the ones to report.
     likely = [separator for separator, header in headers.items() if grids.has_usual_name(header)]
     choices = [separator for separator in likely if separator in fitting] or likely or fitting
+    # Under a wrong separator the real header looks like a title.
+    choices = [choice for choice in choices if header_lines[choice] == min(map(header_lines.__getitem__, choices))]
     if len(choices) > 1 and "\t" not in choices:
         raise InputError(
             f"{name}: both {choices[0]!r} and {choices[1]!r} could be what separates the columns. "

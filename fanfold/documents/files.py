@@ -31,7 +31,7 @@ class InputFile:
     """The path as the user would write it, for ids and messages."""
     format: str
     named: bool = True
-    """False if a folder or a glob brought it in."""
+    """False if a folder, or a glob that names no extension, brought it in."""
 
     def open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
         if self.path == STANDARD_INPUT:
@@ -51,10 +51,10 @@ def find_files(inputs: Sequence[str], root: Path | None, unread: Counter[str]) -
             asked = formats.extension(given)[0] if is_pattern(given) else None
             for path in paths:
                 suffix, gzipped = formats.extension(path)
-                if found := formats.format_of(path):
-                    yield InputFile(path, _shown(path, root), found, named=False)
-                elif suffix and suffix == asked:
+                if suffix and suffix == asked:
                     yield _named_file(path, _shown(path, root))
+                elif found := formats.format_of(path):
+                    yield InputFile(path, _shown(path, root), found, named=False)
                 else:
                     unread[suffix + ".gz" * gzipped or "no extension"] += 1
 

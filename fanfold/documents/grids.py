@@ -41,29 +41,31 @@ def has_usual_name(cells: list[Any]) -> bool:
 def find_header(lines: Sequence[Line]) -> int:
     """Which of a table's first lines, none of them blank, names the columns. It is the first, unless that is a title.
 
-    Taking a row for the header would lose it, so a later line needs evidence: see the cases below.
+    Taking a row for the header would lose it, so a later line needs evidence: a column named `id` or `text`, or
+    being wider than all above it and set apart from them.
     """
     first = lines[0][1]
     if has_usual_name(first):
         return 0
-    widest = 0
+    # A lone word with no separators after it is more likely the header of a single column than a title.
+    is_title = len(first) > 1 or " " in str(first[0])
+    widest, plausible = 0, []
     for index in range(1, min(len(lines), _MOST_TITLE_LINES)):
         number, cells = lines[index]
-        widest = max(widest, len(_filled(lines[index - 1][1])))
         names = _filled(cells)
+        widest = max(widest, len(_filled(lines[index - 1][1])))
         after_gap = number > lines[index - 1][0] + 1
         if _NUMBER.fullmatch(names[0]) or len(set(names)) < len(names):
             continue
-        if has_usual_name(cells) and (len(names) > widest or (after_gap and index <= 5 and len(names) == widest)):
+        if has_usual_name(names) and len(names) > widest:
+            return index
+        if has_usual_name(names[:1]) and after_gap and index <= 5 and len(names) == widest:
             return index
         below = [later for _, later in lines[index + 1 :]]
-        if len(names) <= widest or not below or any(len(later) < width(cells) for later in below):
-            continue
-        # A lone word with no separators after it is more likely the header of a single column than a title.
-        is_title = len(first) > 1 or " " in str(first[0])
-        if (after_gap and (is_title or index == 1)) or (widest == 1 and is_title):
-            return index
-    return 0
+        is_set_apart = (after_gap and (is_title or index == 1)) or (widest == 1 and is_title)
+        if len(names) > widest and is_set_apart and below and all(len(later) >= width(cells) for later in below):
+            plausible.append(index)
+    return plausible[-1] if plausible else 0
 
 
 def _filled(cells: list[Any]) -> list[str]:

@@ -134,7 +134,9 @@ class _Window:
 
 
 def _cause(error: json.JSONDecodeError) -> str:
-    return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
+    cause = error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
+    found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+    return f"{cause} at {found!r}" if found else cause
 
 
 def _refused(error: ValueError | RecursionError, origin: str) -> InputError:

@@ -22,6 +22,7 @@ from fanfold.documents.tables import table_records
 from fanfold.errors import InputError
 
 _TABLE_FORMATS = frozenset((*formats.TABLES.values(), PIPE))
+_MOST_NOTES = 20
 
 
 @dataclass(slots=True)
@@ -103,14 +104,19 @@ def _file_rows(inputs: Sequence[str], options: ReadOptions, notes: list[str]) ->
         raise InputError("--id chooses a column of a table, and the inputs are documents, whose ids are their paths.")
 
     finder = IdFinder(options.id_column)
+    dropped = 0
     try:
         for file in find_files(inputs, options.root, Counter()):
             if file.format in _TABLE_FORMATS:
                 records = table_records(file, options.encoding or "utf-8", options.sheet, notes)
                 yield from _identified(records, finder, f"{file.name}#" if found.total() > 1 else "")
+                dropped += len(notes[_MOST_NOTES:])
+                del notes[_MOST_NOTES:]
             else:
                 yield _Unread(file.name, file.name, file)
     finally:
+        if dropped:
+            notes.append(f"Notes on further files are left out: {dropped:,} of them.")
         if finder.empty:
             notes.append(f"Rows with an empty id go by their position instead: {finder.empty:,} of them.")
 

@@ -42,15 +42,29 @@ def open_bytes(file: InputFile) -> Iterator[IO[bytes]]:
     try:
         with file.open() as stream:
             if formats.extension(file.path)[1]:
-                packed = _Counted(stream, file.name)
-                with gzip.GzipFile(fileobj=cast("IO[bytes]", packed)) as unpacked:
-                    yield io.BufferedReader(_Counted(unpacked, file.name, packed), 1 << 16)
+                if file.format in formats.TABLES.values() and stream.seekable():
+                    _try_unpacking(stream, file.name)
+                yield _unpacked(stream, file.name)
             else:
                 yield stream
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(f"{file.name}: the compressed data is damaged or cut short: {error}.") from error
     except OSError as error:
         raise InputError(f"{file.name}: cannot read it: {error.strerror or error}.") from error
+
+
+def _unpacked(stream: IO[bytes], name: str) -> IO[bytes]:
+    packed = _Counted(stream, name)
+    return io.BufferedReader(_Counted(gzip.GzipFile(fileobj=cast("IO[bytes]", packed)), name, packed), 1 << 16)
+
+
+def _try_unpacking(stream: IO[bytes], name: str) -> None:
+    """A bomb of tiny lines shows at once as bytes, and only after minutes as rows."""
+    unpacked = _unpacked(stream, name)
+    for _ in range(limits.UNPACK_RATIO_FROM_BYTES // limits.MEGABYTE + 1):
+        if not unpacked.read(limits.MEGABYTE):
+            break
+    stream.seek(0)
 
 
 def read_lines(file: InputFile, encoding: str, longest: int | None = None) -> Iterator[str]:
@@ -68,7 +82,7 @@ def decode_lines(stream: IO[bytes], name: str, encoding: str, longest: int | Non
             if "\0" in line:
                 raise InputError(
                     f"{name}, line {number}: it holds NUL bytes, so it is not text in the {encoding} encoding. "
-                    "If the file is UTF-16, pass --encoding utf-16-le or utf-16-be."
+                    "If the file is UTF-16, pass --encoding utf-16-le or utf-16-be; otherwise remove them."
                 )
             yield line
             number += line[-1] == "\n"

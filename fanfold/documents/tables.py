@@ -46,7 +46,7 @@ def table_records(file: InputFile, encoding: str, sheet: str | None, notes: list
 def _note_wrapped_rows(record: Record, name: str, notes: list[str]) -> None:
     fields, _ = record
     lists = [key for key, value in fields.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
-    if len(lists) == 1 and lists != ["chunks"] and not any(" is one row" in note for note in notes):
+    if len(lists) == 1 and lists != ["chunks"]:
         notes.append(f"{name} is one row. If the items of '{lists[0]}' are the rows, save that array alone.")
 
 

@@ -16,6 +16,7 @@ _ENCRYPTED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pk
 
 
 def read(data: bytes) -> dict[str, Any]:
+    data = data if b"\n" in data else data.replace(b"\r", b"\n")
     message = email.message_from_bytes(data.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=email.policy.default)
     if not any(name in message for name in _HEADERS):
         raise Unreadable("The file is not an e-mail: it has no From, To, Date or Subject header.")

@@ -37,7 +37,7 @@ def read(data: bytes, page_images: bool) -> dict[str, Any]:
         which = f"page{'s' * (len(scanned) > 1)} {numbers} of {len(pages)}"
         raise Unreadable(
             f"The PDF is scanned: there is a picture but no readable text on {which}. "
-            "Run OCR on it, or have the job send page images (pageImages) to a model that sees."
+            "Run OCR on it, or have the job send its pages to a model that sees: documents: {pageImages: true}"
         )
     return fields
 

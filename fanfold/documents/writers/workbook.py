@@ -87,10 +87,11 @@ class _Sheets:
                 is_list = type(value) is list and not any("\n" in item for item in value)
                 text = self._fitted("\n".join(value) if is_list else as_text(value), column, cells)
                 self._write_text(index, text, style)
-                lines = max(lines, text.count("\n") + len(text) // self._widths[index] + 1)
-        # Left to fit itself, a row with a long answer would fill the screen.
-        if lines > _MOST_LINES_SHOWN and self._row <= _ROWS_WITH_HEIGHTS:
-            self._sheet.set_row(self._row, _MOST_LINES_SHOWN * _POINTS_PER_LINE)
+                paragraphs = text.split("\n", _MOST_LINES_SHOWN)
+                lines = max(lines, sum(len(paragraph) // self._widths[index] + 1 for paragraph in paragraphs))
+        # Left to itself, Excel lets a long answer fill the screen, and LibreOffice may show only its first line.
+        if lines > 1 and self._row <= _ROWS_WITH_HEIGHTS:
+            self._sheet.set_row(self._row, min(lines, _MOST_LINES_SHOWN) * _POINTS_PER_LINE)
 
     def _fitted(self, text: str, column: Column, cells: Cells) -> str:
         # Excel counts an emoji as two characters.
