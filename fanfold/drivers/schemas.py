@@ -63,7 +63,7 @@ class Adapted:
         # A server that enforces nothing may have followed the prompt instead, and not wrapped its answer.
         if self.wrapped and isinstance(value, dict) and value.keys() == {_WRAPPER}:
             value = value[_WRAPPER]
-        return _without_added_nulls(value, [self.original], self.original) if self.added_nulls else value
+        return _without_added_nulls(value, self.original, self.original) if self.added_nulls else value
 
 
 def adapt(schema: Mapping[str, Any], dialect: Dialect) -> Adapted:
@@ -259,9 +259,9 @@ class _Rewriter:
         return {"properties": properties, "required": listed, "additionalProperties": False}
 
 
-def _branches(nodes: list[Any], root: Schema) -> Iterator[Schema]:
-    """The plain schemas that a value under any of `nodes` may follow."""
-    waiting, seen = list(nodes), set()
+def _branches(schema: Any, root: Schema) -> Iterator[Schema]:
+    """The plain schemas that a value under this one may follow."""
+    waiting, seen = [schema], set()
     while waiting:
         given = waiting.pop()
         if id(given) not in seen:
@@ -275,44 +275,51 @@ def _branches(nodes: list[Any], root: Schema) -> Iterator[Schema]:
                 yield node
 
 
-def _listed(node: Schema, value: Any) -> bool:
-    return bool(value in node.get("enum", [value]) and node.get("const", value) == value)
+def _without_added_nulls(value: Any, schema: Any, root: Schema) -> Any:
+    if not isinstance(value, dict | list):
+        return value
+    nodes = [node for node in _branches(schema, root) if _has_type(value, node)]
+    if len(nodes) > 1:
+        nodes = [node for node in nodes if _fits(value, node, root)]
+    if not nodes:
+        return value
+    if isinstance(value, list):
+        return [_without_added_nulls(item, nodes[0]["items"], root) for item in value]
+    properties, required = nodes[0].get("properties", {}), nodes[0].get("required", ())
+    return {
+        name: _without_added_nulls(item, properties[name], root) if name in properties else item
+        for name, item in value.items()
+        if item is not None or name in required or name not in properties or _takes_null(properties[name], root)
+    }
 
 
 def _takes_null(schema: Any, root: Schema) -> bool:
-    return any(
-        _listed(node, None) and "null" in node.get("type", "null" if node.keys() & {"enum", "const"} else "")
-        for node in _branches([schema], root)
-    )
+    return any(_has_type(None, node) for node in _branches(schema, root))
 
 
-def _without_added_nulls(value: Any, nodes: list[Any], root: Schema) -> Any:
+def _has_type(value: Any, node: Schema) -> bool:
+    if "const" in node or "enum" in node:
+        return value in ([node["const"]] if "const" in node else node["enum"]) and (
+            value is not None or "null" in node.get("type", "null")
+        )
+    types = node.get("type") or ("object" if "properties" in node else "array")
+    kind = "object" if isinstance(value, dict) else "array" if isinstance(value, list) else _JSON_TYPES[type(value)]
+    return kind in types or (kind == "integer" and "number" in types)
+
+
+def _fits(value: Any, node: Schema, root: Schema) -> bool:
+    """Whether a value was written for this branch of a union."""
+
+    def follows(item: Any, schema: Any) -> bool:
+        return any(_has_type(item, branch) and _fits(item, branch, root) for branch in _branches(schema, root))
+
     if isinstance(value, list):
-        items = [
-            node["items"] for node in _branches(nodes, root) if "array" in node.get("type", "array") and "items" in node
-        ]
-        return [_without_added_nulls(item, items, root) for item in value]
+        return all(follows(item, node["items"]) for item in value)
     if not isinstance(value, dict):
-        return value
-    objects = [
-        node for node in _branches(nodes, root) if "object" in node.get("type", "object") and "properties" in node
-    ]
-    if len(objects) > 1:
-        objects = [node for node in objects if _fits(value, node, root)]
-    kept = {}
-    for name, item in value.items():
-        owners = [node for node in objects if name in node["properties"]]
-        schemas = [node["properties"][name] for node in owners]
-        optional = any(name not in node.get("required", ()) for node in owners)
-        if item is not None or not optional or any(_takes_null(schema, root) for schema in schemas):
-            kept[name] = _without_added_nulls(item, schemas, root)
-    return kept
-
-
-def _fits(value: dict[str, Any], node: Schema, root: Schema) -> bool:
-    """Whether an object is this branch of a union, by its keys and its tags."""
-    properties = node["properties"]
+        return True
+    properties, required = node.get("properties", {}), node.get("required", ())
+    # Tags come first, which rules out a wrong branch without descending into it.
+    members = sorted(value.items(), key=lambda member: isinstance(member[1], dict | list))
     return value.keys() == properties.keys() and all(
-        item is None or any(_listed(branch, item) for branch in _branches([properties[name]], root))
-        for name, item in value.items()
+        (item is None and name not in required) or follows(item, properties[name]) for name, item in members
     )
