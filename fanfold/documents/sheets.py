@@ -21,6 +21,7 @@ from fanfold.documents.streams import too_long
 from fanfold.errors import InputError, suggest
 
 _LAST_ROW = 1_048_576
+_STREAMED_OR_UNREAD = ("xl/worksheets/", "xl/media/", "xl/pivotCache/")
 _ZERO_PADDED = re.compile("00+")
 _ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_")
 # What openpyxl and the parsers beneath it raise for a workbook that is not well formed.
@@ -36,8 +37,7 @@ def sheet_records(stream: IO[bytes], name: str, choice: str | None, notes: list[
     try:
         reader: Any = ExcelReader(stream, read_only=True, data_only=True, keep_links=False)
         with reader.archive as archive:
-            held = sum(part.file_size for part in archive.infolist() if not _is_streamed(part.filename))
-            if held > limits.UNPACKED_BYTES:
+            if (held := _held_in_memory(reader)) > limits.UNPACKED_BYTES:
                 raise InputError(
                     f"{name}: its text unpacks to {limits.megabytes(held)}, over the limit of "
                     f"{limits.megabytes(limits.UNPACKED_BYTES)}. Save the sheet as CSV."
@@ -56,8 +56,15 @@ def sheet_records(stream: IO[bytes], name: str, choice: str | None, notes: list[
         raise InputError(f"{name}: the workbook is damaged ({error}). Open it and save it again.") from error
 
 
-def _is_streamed(part: str) -> bool:
-    return part.startswith(("xl/worksheets/", "xl/media/", "xl/pivotCache/"))
+def _held_in_memory(reader: Any) -> int:
+    """The size of the parts that openpyxl loads whole. The manifest may put two of them anywhere."""
+    sizes = {part.filename: part.file_size for part in reader.archive.infolist()}
+    held = {name for name in sizes if not name.startswith(_STREAMED_OR_UNREAD) or name.endswith(".rels")}
+    if sum(sizes[name] for name in held) <= limits.UNPACKED_BYTES:
+        reader.read_manifest()
+        kinds = ("sharedStrings+xml", "main+xml")
+        held |= {part.PartName[1:] for part in reader.package.Override if part.ContentType.endswith(kinds)}
+    return sum(sizes.get(name, 0) for name in held)
 
 
 def _choose(sheets: list[Any], name: str, choice: str | None) -> Any:

@@ -6,6 +6,7 @@ import zipfile
 
 import openpyxl
 import pytest
+import xlsxwriter
 
 from fanfold.documents import limits
 from fanfold.documents.extract import extract
@@ -47,6 +48,20 @@ async def test_a_document_over_the_limit_fails_its_own_row(here, monkeypatch, na
     (fields,) = fields_of(save(here / name, LONG))
     with pytest.raises(RowError, match="over the limit"):
         await extract(fields)
+
+
+@pytest.mark.parametrize("folder", ["xl", "xl/media"])
+def test_a_workbook_with_too_much_shared_text_is_refused_wherever_it_keeps_it(here, monkeypatch, folder):
+    with xlsxwriter.Workbook("a.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["text", *(f"{n}{LONG}" for n in range(50))])
+    usual, moved = "xl/sharedStrings", f"{folder}/sharedStrings"
+    with zipfile.ZipFile("a.xlsx") as source, zipfile.ZipFile("b.xlsx", "w") as copy:
+        for name in source.namelist():
+            copy.writestr(name.replace(usual, moved), source.read(name).replace(usual.encode(), moved.encode()))
+    assert len(fields_of("b.xlsx")) == 50
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 50_000)
+    with pytest.raises(InputError, match="its text unpacks to"):
+        read("b.xlsx")
 
 
 def with_padding(original, part, megabytes, level=6):

@@ -51,6 +51,8 @@ class _Sheets:
         self._widths[0] = min(self._widths[0], _WIDEST_ID)
         self._header = workbook.add_format({"bold": True, "bg_color": "#E7EAF0", "bottom": 1})
         self._number = workbook.add_format({"valign": "top"})
+        # Without a format, LibreOffice shows a boolean as 1 or 0.
+        self._boolean = workbook.add_format({"valign": "top", "align": "center", "num_format": '"TRUE";"TRUE";"FALSE"'})
         self._text = workbook.add_format({"valign": "top", "text_wrap": True})
         self._failed = workbook.add_format({"valign": "top", "text_wrap": True, "font_color": "#B00020"})
         self.cut_count, self.first_cut = 0, ""
@@ -79,7 +81,7 @@ class _Sheets:
             if (value := cells.get(column.number)) is None:
                 continue
             if type(value) is bool:
-                self._sheet.write_boolean(self._row, index, value, self._number)
+                self._sheet.write_boolean(self._row, index, value, self._boolean)
             # Excel shows a longer integer as 1.2E+11, and keeps only 15 of its digits.
             elif type(value) is float or (type(value) is int and abs(value) < 10**11):
                 self._sheet.write_number(self._row, index, value, self._number)
