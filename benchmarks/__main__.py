@@ -23,7 +23,7 @@ PARTS = {
     "scaling": (fleet.scaling, "1, 2, 4 and 8 workers, and one that joins mid-job (1,000 rows a worker)"),
     "redis": (fleet.redis, "Redis's CPU and bytes, and 5 ms of delay in front of it (10,000 rows)"),
     "size": (growth.size, "time and memory for ten times the rows (from 4,000)"),
-    "graphs": (growth.graphs, "time for ten times the nodes, loop rounds and mapAgent rows (from 2,000)"),
+    "graphs": (growth.graphs, "time for ten times the nodes and loop rounds (from 9,000) and mapAgent rows (2,000)"),
     "million": (growth.million, "a million short rows, embedded and on a worker; runs only when named"),
 }
 

@@ -5,7 +5,7 @@ import sys
 from html import escape
 from pathlib import Path
 
-WIDTH, LABELS, LONGEST_BAR, TOP, ROW = 720, 190, 450, 68, 30
+WIDTH, LABELS, LONGEST_BAR, TOP, ROW = 720, 190, 436, 68, 30
 STYLE = """
 text { font: 14px system-ui, sans-serif; fill: #1f2328 }
 .title { font-size: 16px; font-weight: 600 }

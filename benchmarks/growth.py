@@ -46,25 +46,32 @@ def million(provider, options):
 
 
 def graphs(provider, options):
-    small = options.rows or 2000
+    small = options.rows or 9000
 
     def map_of(rows):
         return measure(provider, CONTENDERS["map"], Workload(rows, options.concurrency or 500), delay=0.05)
 
     shapes = {
-        "nodes in a chain": lambda count: _count_to(count, _chain(count)),
-        "loop rounds": lambda count: _count_to(count, _loop(count)),
-        "mapAgent rows": map_of,
+        "nodes in a chain": (lambda count: _count_to(count, _chain(count)), small),
+        "loop rounds": (lambda count: _count_to(count, _loop(count)), small),
+        "mapAgent rows": (map_of, options.rows or 2000),
     }
-    counts = (1, small, 10 * small)
-    cases = {f"{shape}: {count:,}": partial(run, count) for shape, run in shapes.items() for count in counts}
+    cases = {
+        f"{shape}: {count:,}": partial(run, count)
+        for shape, (run, least) in shapes.items()
+        for count in (1, least, 10 * least)
+    }
     found = medians(cases, options.repeats)
     yield table("Graphs of growing size, embedded", ["seconds", "largestProcessMb"], found)
     ratios = {}
-    for shape in shapes:
+    for shape, (_, least) in shapes.items():
         # Start-up is taken off both sides, where it would hide growth that is worse than linear.
-        start_up, before, after = (found[f"{shape}: {count:,}"]["seconds"] for count in counts)
-        ratios[f"Time for ten times the {shape}, less start-up"] = at_most((after - start_up) / (before - start_up), 12)
+        start_up, before, after = (found[f"{shape}: {count:,}"]["seconds"] for count in (1, least, 10 * least))
+        name = f"Time for ten times the {shape}, less start-up"
+        if before - start_up < 0.1:
+            ratios[name] = {"met": "too quick to tell"}
+        else:
+            ratios[name] = at_most((after - start_up) / (before - start_up), 12)
     yield targets(ratios)
 
 
@@ -73,19 +80,23 @@ def _plus_one(source):
 
 
 def _chain(count):
-    nodes = {"n0": {"value": 0}, **{f"n{index + 1}": _plus_one(f":n{index}") for index in range(count - 1)}}
-    return {"nodes": {**nodes, "last": {**_plus_one(f":n{count - 1}"), "isResult": True}}}
+    """The graph's JSON, a node at a time."""
+    yield '{"version": 0.5, "nodes": {"n0": {"value": 0},'
+    for index in range(1, count):
+        yield f'"n{index}": {json.dumps(_plus_one(f":n{index - 1}"))},'
+    yield '"last": ' + json.dumps({**_plus_one(f":n{count - 1}"), "isResult": True}) + "}}"
 
 
 def _loop(count):
     nodes = {"total": {"value": 0, "update": ":last"}, "last": {**_plus_one(":total"), "isResult": True}}
-    return {"loop": {"count": count}, "nodes": nodes}
+    yield json.dumps({"version": 0.5, "loop": {"count": count}, "nodes": nodes})
 
 
 def _count_to(count, graph):
     with tempfile.TemporaryDirectory(prefix="fanfold-benchmark-") as name:
         folder = Path(name)
-        (folder / "graph.json").write_text(json.dumps({"version": 0.5, **graph}))
+        with (folder / "graph.json").open("w") as out:
+            out.writelines(graph)
         env = {"PATH": os.environ["PATH"], "HOME": name, "FANFOLD_HOME": str(folder / "home")}
         with Process([FANFOLD, "run", "graph.json", "--json"], folder, env) as run:
             run.ended.wait()
