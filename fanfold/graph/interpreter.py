@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from fanfold.engine.run import Run
     from fanfold.graph.program import Program
 
-_NODES_BETWEEN_BREATHS = 2_000
+_SECONDS_BETWEEN_BREATHS = 0.01
 
 
 async def interpret(
@@ -68,7 +69,7 @@ def _first_results(graph: Graph, statics: dict[str, Any], number: int) -> Scope:
 async def _run_loop(run: Run, program: Program, graph: Graph, statics: dict[str, Any], depth: int, loop: Loop) -> Scope:
     number, updated = run.recall("loop", (0, {}))
     updated = dict(updated)
-    rounds_between_breaths = _NODES_BETWEEN_BREATHS // len(graph.names) + 1
+    next_breath = time.monotonic() + _SECONDS_BETWEEN_BREATHS
     while True:
         results = _first_results(graph, statics | updated, number)
         this_round = Round(run.scope(f"round {number}"), program, graph, depth, results)
@@ -82,10 +83,11 @@ async def _run_loop(run: Run, program: Program, graph: Graph, statics: dict[str,
             raise NodeError(f"the loop has not ended after {MAX_ROUNDS:,} rounds, which is the limit.", kind="limit")
         if this_round.has_waited:
             await run.remember("loop", [number, updated])
-        elif number % rounds_between_breaths == 0:
+        elif time.monotonic() > next_breath:
             # Pure rounds never wait, and would hold up every other row, time limit and heartbeat in the process.
             with run.busy():
                 await asyncio.sleep(0)
+            next_breath = time.monotonic() + _SECONDS_BETWEEN_BREATHS
 
 
 def _updates(graph: Graph, results: Scope) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class _Turn:
 
     node: Node
     scope: Scope | None
-    """None for a race whose winners are known only once it has room."""
+    """None for a race that has to queue: it sees all that has finished by the time it has room."""
     ticket: Ticket | None
     must_save_winners: bool
 
@@ -97,12 +97,13 @@ class Round:
             self._node_runs[node.name] = self._run.scope(node.name)
         return self._node_runs[node.name]
 
-    def _enqueue(self, node: Node, scope: Scope | None, *, must_save_winners: bool = False) -> None:
+    def _enqueue(self, node: Node, scope: Scope, *, must_save_winners: bool = False) -> _Turn:
         ticket = None
         if self._gate:
             ticket = self._gate.ask(node.label, node.priority)
             self._tickets.append(ticket)
         self._ready.append(_Turn(node, scope, ticket, must_save_winners))
+        return self._ready[-1]
 
     def _judge_race(self, node: Node) -> None:
         winners = self._open_races[node.name]
@@ -115,12 +116,11 @@ class Round:
         except _FAILURES:
             pass  # The node starts, and fails in the same way when it resolves its inputs.
         del self._open_races[node.name]
-        if winners is not None:
-            self._enqueue(node, scope)
-        elif self._gate:
-            self._enqueue(node, None, must_save_winners=True)
-        else:
-            self._enqueue(node, scope, must_save_winners=self.has_waited)
+        # Who gets room when depends on other rows, so under a cap even a round's first moments may differ in a replay.
+        depends_on_timing = self.has_waited or self._gate is not None
+        turn = self._enqueue(node, scope, must_save_winners=winners is None and depends_on_timing)
+        if winners is None and turn.ticket and not turn.ticket.admitted and not (node.when or node.unless):
+            turn.scope = None
 
     def _reopen_races(self) -> list[_Turn]:
         """After a job's `retry` the graph may take another path, on which a race's old winners never finish."""

@@ -63,7 +63,7 @@ def join(task: Task) -> Any:
 @built_in("arrayToObjectAgent")
 def to_object(task: Task) -> Any:
     items, key = task.array("items"), task.param("key")
-    if not is_truthy(key):
+    if is_missing(key):
         raise bad_input("the agent needs the param 'key'.")
     if any(is_missing(item) for item in items):
         raise bad_input("the input 'items' holds null or undefined.")
