@@ -10,33 +10,44 @@ from fanfold.documents.chunks import cut
 from fanfold.jobs.file import DEFAULT_CHUNK_TOKENS, DEFAULT_CONTEXT_TOKENS
 from fanfold.messages import Part
 from fanfold.prompts.elements import content_text
-from fanfold.workflows.chunks import Chunk, checked_chunks
+from fanfold.workflows.chunks import Chunk
 
 _CHARACTERS_PER_TOKEN = 4
 
 
-def cut_text(text: str, source: str, pages: Sequence[int] | None, chunking: Mapping[str, Any]) -> list[Chunk]:
-    tokens, overlap = chunking.get("tokens", DEFAULT_CHUNK_TOKENS), chunking.get("overlap", 0)
-    chunks = cut(text, tokens=tokens, overlap=overlap, source=source, pages=pages)
+def _numbered(chunks: list[Chunk]) -> list[Chunk]:
     # A model has nothing to say about a run of blank lines, and an empty reply would fail the row.
-    chunks = [chunk for chunk in chunks if not chunk["content"].isspace()]
-    for index, chunk in enumerate(chunks):
-        chunk.update(index=index, total=len(chunks))
-    return chunks
+    chunks = [chunk for chunk in chunks if isinstance(chunk["content"], list) or chunk["content"].strip()]
+    return [chunk | {"index": index, "total": len(chunks)} for index, chunk in enumerate(chunks)]
 
 
-def cut_pages(text: str, source: str, pages: Sequence[int] | None, images: Sequence[Part]) -> list[Chunk]:
-    """One chunk for each picture, with the text of its page."""
-    if not pages or len(pages) != len(images):
-        return checked_chunks(
-            [[{"type": "text", "text": text}, *images]] if text.strip() else [[i] for i in images], source
-        )
-    texts = [text[start:end] for start, end in itertools.pairwise([*pages, len(text)])]
-    chunks = [
-        {"content": [{"type": "text", "text": page}, image], "pages": [number, number]}
-        for number, (page, image) in enumerate(zip(texts, images, strict=True), 1)
-    ]
-    return checked_chunks(chunks, source)
+def cut_document(
+    text: str, source: str, pages: Sequence[int] | None, images: Sequence[Part], chunking: Mapping[str, Any]
+) -> list[Chunk]:
+    """A picture is a chunk of its own, together with the text of its page."""
+    sizes = {"tokens": chunking.get("tokens", DEFAULT_CHUNK_TOKENS), "overlap": chunking.get("overlap", 0)}
+    if not images:
+        return _numbered(cut(text, source=source, pages=pages, **sizes))
+    texts = dict(enumerate((text[start:end] for start, end in itertools.pairwise([*(pages or [0]), len(text)])), 1))
+    pictures = {_page_of(image) or number: image for number, image in enumerate(images, 1)}
+    is_paged = bool(pages) or len(images) > 1
+    chunks: list[Chunk] = []
+    for number in sorted(texts.keys() | pictures.keys()):
+        page = texts.get(number, "")
+        if number in pictures:
+            pieces: list[Any] = [[{"type": "text", "text": page}, pictures[number]]]
+        else:
+            pieces = [chunk["content"] for chunk in cut(page, source=source, pages=None, **sizes)]
+        chunks += [
+            {"content": piece, "partOf": source, "pages": [number, number] if is_paged else []} for piece in pieces
+        ]
+    return _numbered(chunks)
+
+
+def _page_of(image: Part) -> int | None:
+    """In a long PDF only the scanned pages have a picture, so its name has to tell which page it is."""
+    number = image.get("name", "").removeprefix("page ")
+    return int(number) if number.isdecimal() else None
 
 
 def add_preceding(chunks: list[Chunk], tokens: int | bool) -> None:

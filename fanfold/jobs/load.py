@@ -26,6 +26,8 @@ from fanfold.workflows.setup import Setup, job_setup
 from fanfold.workflows.user import user_workflows
 
 _RESERVED_NAMES = ("row", "chunk", "group")
+_WITH_OWN_PROMPT = frozenset({"summarize", "dialogue"})
+_CHUNK_KEYS = ("content", "partOf", "index", "total", "pages")
 
 
 @contextlib.contextmanager
@@ -101,7 +103,12 @@ def _step(step: JobFile | Combine, included: Included) -> dict[str, Any]:
     """The keys that a job shares with its combine and reduce steps."""
     check_options(step.query)
     with _at("prompt"):
-        resolved = {"prompt": included.prompt(step.prompt), "modules": step.modules, "query": step.query}
+        prompt = included.prompt(step.prompt)
+    resolved = {
+        "prompt": prompt.strip() if isinstance(prompt, str) else prompt,
+        "modules": step.modules,
+        "query": step.query,
+    }
     resolved = {key: value for key, value in resolved.items() if value}
     if isinstance(step, JobFile | Reduce) and step.output is not None:
         resolved["output"] = _output(step.output, included)
@@ -145,8 +152,6 @@ def _check_keys_apply(file: JobFile) -> None:
         raise InputError(f"the {name} workflow does not cut a row into chunks. Use concat, stream or summarize.")
     if name != "concat" and (file.combine or (file.chunk and file.chunk.context)):
         raise InputError(f"`{'combine' if file.combine else 'chunk.context'}` needs `workflow: concat`.")
-    if not (file.prompt or file.modules) and name not in ("summarize", "dialogue"):
-        raise InputError("`prompt` is missing or empty.")
 
 
 def _resolve(file: JobFile, included: Included, model: str | None, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -165,6 +170,8 @@ def _resolve(file: JobFile, included: Included, model: str | None, values: Mappi
         },
     }
     spec = {key: value for key, value in spec.items() if value} | _step(file, included)
+    if file.workflow in BUILT_IN.keys() - _WITH_OWN_PROMPT and not spec.keys() & {"prompt", "modules"}:
+        raise InputError("`prompt` is missing or empty.")
     for key, step in (("combine", file.combine), ("reduce", file.reduce)):
         if step:
             with _at(key):
@@ -184,6 +191,10 @@ def _prepare(spec: dict[str, Any]) -> tuple[PreparedJob, list[Setup[Any]]]:
     setups += prepared.setups
     for setup in setups:
         setup.expectation(setup.prompt().schema({}))
+        # A row's own chunks may have any key, so only a near miss can be refused.
+        for key in {source.steps[0] for source in setup.sources if source.node == "chunk" and source.steps}:
+            if key not in _CHUNK_KEYS and (advice := suggest(key, _CHUNK_KEYS)):
+                raise InputError(f"the prompt names ${{:chunk.{key}}}, which a chunk does not have.{advice}")
     return prepared, setups
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from fanfold.codec import UNDEFINED
 from fanfold.errors import InputError, RowError
-from fanfold.jobs.chunking import add_preceding, cut_pages, cut_text
+from fanfold.jobs.chunking import add_preceding, cut_document
 from fanfold.jobs.fields import find_key, no_such_field, with_aliases
 from fanfold.messages import Part
 from fanfold.prompts.builtin import MATERIAL_MODULES
@@ -150,10 +150,8 @@ class RowContexts:
         text = as_text(fields.get(find_key(fields, "text") or "text"))
         if (own := _own_list(fields, "chunks")) is not None:
             chunks = checked_chunks(own, source)
-        elif images:
-            chunks = cut_pages(text, source, pages, images)
         else:
-            chunks = cut_text(text, source, pages, self._chunking)
+            chunks = cut_document(text, source, pages, images, self._chunking)
         if not chunks:
             raise _empty()
         if tokens := self._chunking.get("context"):

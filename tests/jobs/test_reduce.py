@@ -1,0 +1,104 @@
+import json
+
+import pytest
+
+from fanfold.drivers.scripted import ScriptedDriver
+from fanfold.errors import DriverError
+from fanfold.usage import estimate_tokens
+from tests.jobs.running import marks, run_job, started
+
+REFUSED = DriverError("Refused.", fault="permanent")
+
+
+def rows(count):
+    return [{"text": f"@{number}", "Team": "abc"[number % 3]} for number in range(count)]
+
+
+def job(**reduce):
+    return {"prompt": "Note.", "reduce": {"prompt": "Merge.", **reduce}}
+
+
+def merges(ran):
+    return [prompt for prompt in ran.prompts if prompt.startswith("Merge")]
+
+
+async def test_outputs_that_fit_take_one_query_which_names_their_rows():
+    ran = await run_job(job(), [{"id": "a.md", "text": "@1"}, {"id": "b.md", "text": "@2"}])
+    assert ran.closing.value["output"] == "@1 @2"
+    [prompt] = merges(ran)
+    assert '<material id="b.md">\n@2' in prompt
+
+
+@pytest.mark.parametrize(("count", "tokens"), [(1, 1), (2, 1), (3, 1), (50, 60), (450, 1)])
+async def test_the_tree_reads_every_row_once_in_order_even_if_no_output_fits(count, tokens):
+    ran = await run_job(job(tokens=tokens), rows(count))
+    assert ran.closing.value["output"].split() == [f"@{number}" for number in range(count)]
+    assert len(merges(ran)) < 2 * count
+    assert ["more notes than these" in prompt for prompt in merges(ran)].count(False) == 1
+
+
+async def test_no_prompt_holds_more_of_the_notes_than_fits():
+    ran = await run_job(job(tokens=300), rows(100), lambda prompt, _: "word " * 40)
+    notes = [prompt[prompt.index("<material") : prompt.rindex("</material>")] for prompt in merges(ran)]
+    assert len(notes) > 20
+    assert max(map(estimate_tokens, notes)) <= 300
+
+
+async def test_reduce_says_how_many_rows_it_lacks_and_takes_them_in_after_a_retry():
+    failing = {"@7", "@8"}
+
+    def model(prompt, options):
+        return REFUSED if prompt.startswith("Note") and marks(prompt) in failing else marks(prompt)
+
+    async with started(job(tokens=30), rows(60), model) as (ran, retry):
+        assert ran.closing.value["metadata"]["missingRows"] == 2
+        assert "failed and have no note: 2." in merges(ran)[-1]
+        assert len(ran.closing.value["output"].split()) == 58
+        failing.clear()
+        ran = await retry()
+    assert ran.closing.value["output"].split() == [f"@{number}" for number in range(60)]
+    assert ran.closing.value["metadata"]["missingRows"] == 0
+
+
+async def test_with_no_good_row_there_is_nothing_to_reduce():
+    ran = await run_job(job(), rows(2), lambda prompt, _: REFUSED)
+    assert merges(ran) == []
+
+
+async def test_a_failed_merge_fails_the_step_and_names_its_rows():
+    def model(prompt, options):
+        return REFUSED if prompt.startswith("Merge") and marks(prompt) == "@4" else marks(prompt)
+
+    ran = await run_job(job(tokens=1), rows(6), model)
+    assert str(ran.closing.error) == "rows 5-5: Refused."
+
+
+async def test_by_a_field_of_the_row_gives_an_answer_for_each_value():
+    ran = await run_job(job(by="team", prompt="Merge for ${:group}.", tokens=40), rows(30))
+    wanted = {team: " ".join(f"@{n}" for n in range(first, 30, 3)) for first, team in enumerate("abc")}
+    assert ran.closing.value["data"] == wanted
+    assert ran.closing.value["output"].startswith(f"## a\n\n{wanted['a']}\n\n## b")
+    assert all(prompt.startswith("Merge for b.") for prompt in merges(ran) if "@1\n" in prompt)
+
+
+async def test_by_a_field_of_the_data_keeps_the_rows_that_lack_it():
+    def model(prompt, options):
+        return (
+            marks(prompt)
+            if prompt.startswith("Merge")
+            else f"<mood>ok</mood>{marks(prompt)}".replace("<mood>ok</mood>@1", "@1")
+        )
+
+    ran = await run_job({**job(by="mood"), "output": {}}, rows(3), model)
+    assert ran.closing.value["data"] == {"ok": "@0 @2", "": "@1"}
+
+
+async def test_reduce_has_its_own_model_query_and_output():
+    other = ScriptedDriver(lambda prompt, _: json.dumps({"all": marks(prompt)}), name="test/other")
+    schema = {"type": "object", "properties": {"all": {"type": "string"}}}
+    given = job(model="test/other", query={"maxTokens": 9}, output={"schema": schema})
+    given |= {"query": {"temperature": 1}, "output": {"guide": "GUIDE"}}
+    ran = await run_job(given, rows(2), drivers={"test/other": other})
+    [request] = other.requests
+    assert (request.options, request.schema, "GUIDE" in request.text) == ({"maxTokens": 9}, schema, False)
+    assert ran.closing.value["data"] == {"all": "@0 @1"}
