@@ -38,9 +38,13 @@ class LoopThread:
             # Only an interrupt leaves it unfinished.
             future.cancel()
 
-    def close(self) -> None:
-        self.loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join()
+    def close(self, after: Coroutine[Any, Any, None] | None = None) -> None:
+        """Safe on the loop's own thread too, where the garbage collector may call it."""
+        last = asyncio.run_coroutine_threadsafe(after or asyncio.sleep(0), self.loop)
+        last.add_done_callback(lambda _: self.loop.call_soon_threadsafe(self._closing.set))
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+            last.result()
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, Result]) -> Result:

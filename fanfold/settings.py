@@ -19,6 +19,10 @@ def _as_list(value: Any) -> Any:
     return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
 
 
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
 Names = Annotated[list[str], NoDecode, BeforeValidator(_as_list)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -108,6 +112,8 @@ class Settings(BaseSettings):
     retention_days: Positive = 30.0
     cache_megabytes: Positive = 256.0
     cache_days: Positive = 30.0
+    log_level: Annotated[Literal["debug", "info", "warning", "error"] | None, BeforeValidator(_lower)] = None
+    log_json: bool = False
     api_token: SecretStr | None = None
     webhook: Webhook | None = None
 

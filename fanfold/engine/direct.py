@@ -132,7 +132,8 @@ def _name_drivers(
     if drivers is None:
         return {}, {}
     by_role = drivers if isinstance(drivers, Mapping) else {"default": drivers}
-    models, live = {}, {}
+    models: dict[str, str] = {}
+    live: dict[str, Driver] = {}
     for role, driver in by_role.items():
         if role not in ROLES:
             raise InputError(f"A driver set has no role '{role}'.{suggest(role, ROLES)}")

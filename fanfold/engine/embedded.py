@@ -14,17 +14,11 @@ _LOOK_SECONDS = 0.25
 
 async def run_embedded(runner: Runner, job_id: str) -> None:
     """Return when the job is no longer running and no row of it is held here. Cancelling abandons calls in flight."""
+    runner.only_job = job_id
     async with runner.running():
         if not runner.direct:
             await Sweeper(runner).start()
-        feeding = asyncio.create_task(_feed(runner, job_id))
-        failing = asyncio.create_task(runner.failed())
-        try:
-            done, _ = await asyncio.wait([feeding, failing], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            feeding.cancel()
-            failing.cancel()
-        done.pop().result()
+        await runner.until(_feed(runner, job_id))
 
 
 async def _feed(runner: Runner, job_id: str) -> None:

@@ -32,6 +32,8 @@ class Plan(_Stored):
     query: dict[str, Any] = field(default_factory=dict)
     attempts: int = 6
     batch: bool = False
+    model_names: list[str] = field(default_factory=list)
+    """Every model that the job is known to use."""
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ class Runner:
         self.direct = direct
         self.measures = Measures()
         self.stopping = False
+        self.only_job = ""
+        """The job that an embedded runner serves. A worker serves all."""
         self.on_change: Callable[[str], None] = lambda job: None
         """Called with a job's id when it may have new ready rows, and with "" when only the load has dropped."""
         self.lease = Lease(store, settings.lease_seconds, self._report)
@@ -90,7 +92,9 @@ class Runner:
         await self.lease.take()
         stop_listening = self.store.listen(self._hear)
         self.spawn(self._keep_lease())
-        async with pool_in_use():
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(pool_in_use())
+            stack.enter_context(self.store.waiting_out_outages())
             try:
                 yield
             finally:
@@ -117,7 +121,7 @@ class Runner:
             await asyncio.wait(self._tasks, timeout=seconds)
 
     def spawn(self, chore: Coroutine[Any, Any, None]) -> None:
-        """Run background work for as long as the runner does. If it raises, so does `failed`."""
+        """Run background work for as long as the runner does. If it raises, so does `until`."""
         task = asyncio.create_task(chore)
         self._chores.add(task)
         task.add_done_callback(self._forget)
@@ -128,9 +132,14 @@ class Runner:
         if not task.cancelled() and (error := task.exception()) and not (self._failure.done() or self.stopping):
             self._failure.set_exception(error)
 
-    async def failed(self) -> None:
-        """Wait for a fault of the runner's own, such as a store that refuses it, and raise that."""
-        await asyncio.shield(self._failure)
+    async def until(self, work: Coroutine[Any, Any, Any]) -> None:
+        """Await `work`, unless the runner meets a fault of its own first, such as a store that refuses it."""
+        task = asyncio.create_task(work)
+        try:
+            done, _ = await asyncio.wait([task, self._failure], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            task.cancel()
+        done.pop().result()
 
     # Load
 
@@ -241,7 +250,7 @@ class Runner:
         finally:
             job.rows.discard(row)
             # The task refers to the row through its frame; without this, only the cycle collector would free them.
-            self._tasks.discard(row.task)  # type: ignore[arg-type]
+            self._tasks.discard(row.task)
             row.task = None
             self.on_change(job.id)
 
@@ -306,6 +315,7 @@ class Runner:
                 await self.lease.take()
                 self.spawn(self._retire(lost))
             await asyncio.gather(*(job.refresh() for job in self.jobs.values()))
+            self.on_change("")
             running = set(await self.store.running_jobs())
             self.jobs = {job.id: job for job in self.jobs.values() if job.rows or job.id in running}
 
@@ -321,6 +331,5 @@ class Runner:
         report = {"id": self._name, "host": socket.gethostname(), "pid": os.getpid(), "started": self._started}
         load = {"slots": self.slots.count, "inFlight": self.slots.taken, "rows": self.row_count}
         waits = {job.id: job.waits() for job in self.jobs.values() if job.rows}
-        return codec.encode(
-            {**report, **load, "stopping": self.stopping, "waits": waits, "models": self.measures.to_data()}
-        )
+        state = {"stopping": self.stopping, "job": self.only_job, "waits": waits, "models": self.measures.to_data()}
+        return codec.encode({**report, **load, **state})

@@ -11,9 +11,13 @@ from fanfold.errors import InputError, suggest
 from fanfold.store.interface import Store
 
 
-async def pending_calls(store: Store, job_id: str) -> list[tuple[int, dict[str, Any]]]:
+async def pending_calls(store: Store, job_id: str, most: int | None = None) -> list[tuple[int, dict[str, Any]]]:
     """Each call with its top-level row, in the order of the rows."""
-    asks = {ask.id: (ask.row, codec.decode(ask.request)) async for ask in store.asks(job_id, "tool")}
+    asks = {}
+    async for ask in store.asks(job_id, "tool"):
+        asks[ask.id] = ask.row, codec.decode(ask.request)
+        if len(asks) == most:
+            break
     ordered = sorted(asks.items(), key=lambda item: (item[1][1]["row"], item[1][0], item[1][1]["order"]))
     return [(asked["row"], {**asked["request"], "id": ask_id}) for ask_id, (_, asked) in ordered]
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fanfold.errors import StoreError
@@ -19,6 +20,7 @@ READS = frozenset(
     | {"counters", "asks", "runners", "get_record", "scan_records", "accepted"}
 )
 _MOST_OPERATIONS = 2000
+_CLOSING_SECONDS = 5
 
 log = logging.getLogger("fanfold")
 
@@ -29,13 +31,25 @@ class Unavailable(StoreError):
 
 class GroupCommitter(ABC):
     def __init__(self) -> None:
-        self.patient = False
-        """Whether to wait out an outage, instead of raising StoreError."""
+        self._patience = 0
         self.outage = ""
         """Why the store is not answering, while it is being waited for."""
         self._queue: deque[tuple[Operation, asyncio.Future[Any]]] = deque()
         self._committing: asyncio.Task[None] | None = None
         self._listeners: list[Callable[[str], None]] = []
+
+    @property
+    def patient(self) -> bool:
+        return self._patience > 0
+
+    @contextlib.contextmanager
+    def waiting_out_outages(self) -> Iterator[None]:
+        """Meanwhile, an operation waits for a store that is away, instead of raising StoreError."""
+        self._patience += 1
+        try:
+            yield
+        finally:
+            self._patience -= 1
 
     @abstractmethod
     async def _commit(self, operations: list[Operation]) -> list[Any]:
@@ -101,6 +115,7 @@ class GroupCommitter(ABC):
 
     async def close(self) -> None:
         """Finish the commits that are queued, unless the store is away."""
-        self.patient = False
         if self._committing:
-            await self._committing
+            await asyncio.wait([self._committing], timeout=0 if self.outage else _CLOSING_SECONDS)
+        if self._committing:
+            self._committing.cancel()

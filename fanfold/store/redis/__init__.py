@@ -194,7 +194,7 @@ class RedisStore(Store):
         if self._subscription:
             self._subscription.cancel()
             await asyncio.wait([self._subscription], timeout=1)
-        if self._number:
+        if self._number and not self.outage:
             with contextlib.suppress(StoreError):
                 await self._ask(self._redis.delete(f"{self._prefix}receipt:{self._writer}"))
         await self._redis.aclose()

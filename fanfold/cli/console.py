@@ -1,0 +1,88 @@
+"""What every command shares: its event loop, signals, exit statuses and the two output streams."""
+
+from __future__ import annotations
+
+import asyncio
+import enum
+import json
+import re
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from fanfold.blocking import new_event_loop
+
+if TYPE_CHECKING:
+    from fanfold.client.connection import AsyncClient
+
+Result = TypeVar("Result")
+
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Exit(enum.IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    FAILED_ROWS = 3
+    PAUSED = 4
+    INTERRUPTED = 130
+
+
+def printable(text: str) -> str:
+    """Documents and models must not be able to send commands to a terminal."""
+    return _CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n"))
+
+
+def say(message: str) -> None:
+    """Tell the user something on standard error, which leaves standard output to results."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, default=str), flush=True)
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        print(printable("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()))
+
+
+def run_async(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        return runner.run(coroutine)
+
+
+def with_client(work: Callable[[AsyncClient], Awaitable[Result]]) -> Result:
+    from fanfold.cli.logs import show_logs
+    from fanfold.client.connection import AsyncClient
+
+    async def connected() -> Result:
+        async with AsyncClient() as client:
+            return await work(client)
+
+    show_logs()
+    return run_async(connected())
+
+
+def on_stop_signals(first: Callable[[], object], second: Callable[[], object]) -> None:
+    """Call `first` at SIGINT or SIGTERM, and `second` at each further one."""
+    handlers = [first]
+
+    def handle() -> None:
+        (handlers.pop() if handlers else second)()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, handle)
+
+
+def allow_many_connections() -> None:
+    """Each call in flight is a socket, and the usual soft limit is lower than a usual --concurrency."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 1_048_576)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

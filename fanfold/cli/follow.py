@@ -1,0 +1,96 @@
+"""Waiting for a job, then writing or showing its results."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+from pathlib import Path
+
+from fanfold.cli.console import Exit, on_stop_signals, print_json, printable, say
+from fanfold.cli.destination import write_reduced
+from fanfold.cli.flags import OutputFlags
+from fanfold.cli.progress import Progress
+from fanfold.cli.report import describe
+from fanfold.client.connection import AsyncClient
+from fanfold.client.handle import AsyncJobHandle
+from fanfold.client.status import JobStatus
+from fanfold.errors import InputError, JobNotFound, StoreError
+
+_MOST_ROWS_SHOWN = 50
+
+
+async def follow(client: AsyncClient, handle: AsyncJobHandle, output: OutputFlags, *, as_json: bool) -> int:
+    """Gives the exit status."""
+    for note in handle.notes:
+        say(note)
+    gc.freeze()
+    try:
+        status = await _wait(client, handle)
+        if status is None:
+            return Exit.INTERRUPTED
+        if status.status in ("succeeded", "failed"):
+            await _deliver(handle, status, output, as_json=as_json)
+    except JobNotFound:
+        say(f"Error: Job {handle.id} is gone: it was deleted, or Redis came back without its data. Run it again.")
+        return Exit.FAILED
+    except (InputError, StoreError) as error:
+        say(f"Error: {error} What is saved stays available: fanfold results {handle.id} --out FILE")
+        return Exit.FAILED
+    if as_json:
+        print_json(status.to_json())
+    say(describe(status))
+    if status.status == "succeeded":
+        return Exit.FAILED_ROWS if status.rows.failed else Exit.DONE
+    return Exit.PAUSED if status.status == "paused" else Exit.FAILED
+
+
+async def _wait(client: AsyncClient, handle: AsyncJobHandle) -> JobStatus | None:
+    """None if the user interrupted."""
+    on_cluster, following = bool(client.settings.redis_url), asyncio.current_task()
+    assert following is not None
+    with Progress(handle.id, on_cluster=on_cluster) as progress:
+        waiting = asyncio.create_task(handle.wait(on_progress=progress.show))
+        on_stop_signals(lambda: waiting.cancel() or following.cancel(), following.cancel)
+        await asyncio.wait([waiting])
+    if not waiting.cancelled():
+        return waiting.result()
+    if on_cluster:
+        say(f"The job runs on. To follow it: fanfold wait {handle.id}\nTo stop it: fanfold cancel {handle.id}")
+        return None
+    say("Stopping once the calls in flight are saved. Press Ctrl-C again to stop at once.")
+    try:
+        await client._drain(client.settings.grace_seconds)
+    except asyncio.CancelledError:
+        following.uncancel()
+    say(f"To go on, run the same command, or: fanfold resume {handle.id}\nTo give it up: fanfold cancel {handle.id}")
+    return None
+
+
+async def _deliver(handle: AsyncJobHandle, status: JobStatus, output: OutputFlags, *, as_json: bool) -> None:
+    is_reduced = status.metadata.get("reduced", False)
+    if output.out is not None:
+        for note in await handle.write(output.out, keep=output.columns):
+            say(note)
+    if is_reduced and output.reduce_out:
+        write_reduced(status, Path(output.reduce_out))
+    if as_json or output.out == "-":
+        return
+    if is_reduced:
+        if not output.reduce_out:
+            print(printable(status.output or ""), flush=True)
+    elif output.out is None:
+        await _show_rows(handle, status.rows.total)
+
+
+async def _show_rows(handle: AsyncJobHandle, total: int) -> None:
+    async for result in handle.results():
+        if result.position == _MOST_ROWS_SHOWN:
+            say(f"These are the first {_MOST_ROWS_SHOWN} of {total:,} rows. For all: fanfold results {handle.id}")
+            break
+        if total > 1:
+            print(
+                printable(f"## {result.id}\n{result.output if result.error is None else f'Failed: {result.error}'}\n")
+            )
+        elif result.output is not None:
+            print(printable(result.output))
+    print(end="", flush=True)

@@ -1,0 +1,41 @@
+"""Logs on standard error, as text or as a JSON object to a line."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import logging
+import sys
+
+from fanfold.cli.console import printable
+from fanfold.settings import load_settings
+
+
+class _Handler(logging.Handler):
+    def __init__(self, *, as_json: bool, stamped: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+        self._stamped = stamped
+
+    def emit(self, record: logging.LogRecord) -> None:
+        time = datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat(timespec="milliseconds")
+        where, message = getattr(record, "where", {}), logging.Formatter().format(record)
+        if self._as_json:
+            line = json.dumps(
+                {"time": time, "level": record.levelname.lower(), **where, "message": message}, default=str
+            )
+        else:
+            start = f"{time} {record.levelname}" if self._stamped else f"{record.levelname.capitalize()}:"
+            line = printable(" ".join([start, *(f"{name}={value}" for name, value in where.items()), message]))
+        # Looked up each time, because a progress bar replaces it in order to stay below the logs.
+        print(line, file=sys.stderr, flush=True)
+
+
+def show_logs(*, service: bool = False, level: str | None = None, as_json: bool | None = None) -> None:
+    """A service logs each failed attempt by default. A command that a person is watching shows only warnings."""
+    settings = load_settings(log_level=level, log_json=as_json or None)
+    logging.basicConfig(handlers=[_Handler(as_json=settings.log_json, stamped=service)], force=True)
+    logging.getLogger("fanfold").setLevel((settings.log_level or ("info" if service else "warning")).upper())
+    # The store reports an outage once. Celery would add a traceback for each task and each try at reconnecting.
+    for name in ("celery", "kombu"):
+        logging.getLogger(name).setLevel(logging.WARNING if settings.log_level == "debug" else logging.CRITICAL)

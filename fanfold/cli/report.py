@@ -1,0 +1,49 @@
+"""A job's status in words."""
+
+from __future__ import annotations
+
+from fanfold.client.status import NO_WORKERS, JobStatus, money
+from fanfold.usage import Usage
+
+_MOST_CAUSES_SHOWN = 5
+
+
+def state(status: JobStatus) -> str:
+    return "done, with failed rows" if status.status == "succeeded" and status.rows.failed else status.status
+
+
+def describe(status: JobStatus) -> str:
+    rows = status.rows
+    lines = [f"Job {status.id}: {state(status)}. Rows: {rows.ok:,} ok, {rows.failed:,} failed, of {rows.total:,}."]
+    lines.append(f"Usage: {_tokens(status.consumed_usage)}. Cost: {money(status.cost)}.")
+    if len(status.usage_by_model) > 1:
+        lines += [
+            f"  {model}: {_tokens(usage)}, {money(status.cost_by_model[model])}"
+            for model, usage in status.usage_by_model.items()
+        ]
+    if hits := status.metadata["cacheHits"]:
+        lines.append(
+            f"Answers from the cache, not paid for again: {hits:,} ({status.cached_usage.total_tokens:,} tokens)."
+        )
+    if status.unknown_attempts:
+        lines.append(f"Attempts that may have been billed but brought back no usage: {status.unknown_attempts:,}.")
+    causes = [cause for cause in status.errors if cause["row"] is not None]
+    lines += [
+        f"Failed ({cause['kind']}): {cause['count']:,}, such as row {cause['row']}: {cause['message']}"
+        for cause in causes[:_MOST_CAUSES_SHOWN]
+    ]
+    if len(causes) > _MOST_CAUSES_SHOWN:
+        lines.append(f"Other causes: {len(causes) - _MOST_CAUSES_SHOWN}. See them with --json.")
+    if causes and status.status == "succeeded":
+        lines.append(f"To run the failed rows again: fanfold retry {status.id}")
+    if status.waiting_for:
+        lines.append(f"Waiting for: {', '.join(status.waiting_for)}.")
+    if NO_WORKERS in status.waiting_for:
+        lines.append(f"Nothing is running it. Start `fanfold worker` or, without Redis: fanfold resume {status.id}")
+    if status.reason:
+        lines.append(status.reason)
+    return "\n".join(lines)
+
+
+def _tokens(usage: Usage) -> str:
+    return f"{usage.total_tokens:,} tokens ({usage.prompt_tokens:,} prompt, {usage.completion_tokens:,} completion)"

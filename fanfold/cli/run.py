@@ -1,0 +1,193 @@
+"""The commands that start a job or go on with one."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fanfold.cli.console import allow_many_connections, print_json, say, with_client
+from fanfold.cli.flags import (
+    AsJson,
+    Batch,
+    Inputs,
+    JobFile,
+    JobFlags,
+    JobId,
+    LimitFlags,
+    OutputFlags,
+    RowFlags,
+    named_values,
+    read_text,
+    with_flag_groups,
+)
+from fanfold.errors import InputError
+
+if TYPE_CHECKING:
+    from fanfold.client.connection import AsyncClient
+    from fanfold.client.handle import AsyncJobHandle
+
+
+@with_flag_groups
+def run(
+    job: JobFile,
+    inputs: Inputs = None,
+    *,
+    what: JobFlags,
+    rows: RowFlags,
+    limits: LimitFlags,
+    batch: Batch = False,
+    output: OutputFlags,
+    as_json: AsJson = False,
+) -> None:
+    """Start a job and wait for it. The same command again continues a job that is unfinished."""
+    options = {**rows.options(), **limits.options(), "batch": batch}
+    _start_and_follow(lambda client: _submit(client, job, inputs, what, options, output), output, as_json)
+
+
+@with_flag_groups
+def submit(
+    job: JobFile,
+    inputs: Inputs = None,
+    *,
+    what: JobFlags,
+    rows: RowFlags,
+    limits: LimitFlags,
+    batch: Batch = False,
+    output: OutputFlags,
+    as_json: AsJson = False,
+) -> None:
+    """Start a job on the workers and print its id. `fanfold wait` then writes --out."""
+
+    async def work(client: AsyncClient) -> None:
+        if not client.settings.redis_url:
+            raise InputError("`submit` needs Redis and workers. Set FANFOLD_REDIS_URL, or use `fanfold run`.")
+        handle = await _submit(
+            client, job, inputs, what, {**rows.options(), **limits.options(), "batch": batch}, output
+        )
+        for note in handle.notes:
+            say(note)
+        if as_json:
+            print_json((await handle.status()).to_json())
+        else:
+            print(handle.id)
+
+    with_client(work)
+
+
+@with_flag_groups
+def wait(job_id: JobId, *, output: OutputFlags, as_json: AsJson = False) -> None:
+    """Wait for a job to end or pause, then print and exit as `run` does."""
+
+    async def leave_as_it_is(_: AsyncJobHandle) -> None:
+        pass
+
+    _go_on(job_id, leave_as_it_is, output, as_json)
+
+
+@with_flag_groups
+def resume(
+    job_id: JobId,
+    *,
+    tool_results: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help='Results of pending tool calls: {"ID": result}, or lines of {"id", "result"}.'
+        ),
+    ] = None,
+    limits: LimitFlags,
+    output: OutputFlags,
+    as_json: AsJson = False,
+) -> None:
+    """Go on with a job that is paused or was interrupted, and wait for it."""
+    results = _read_tool_results(tool_results) if tool_results else None
+    _go_on(job_id, lambda handle: handle.resume(tool_results=results, **limits.options()), output, as_json)
+
+
+@with_flag_groups
+def retry(
+    job_id: JobId,
+    *,
+    max_tokens: Annotated[int | None, typer.Option(metavar="N", help="Short for --query maxTokens=N.")] = None,
+    query: Annotated[list[str] | None, typer.Option(metavar="NAME=JSON", help="Change a query option.")] = None,
+    limits: LimitFlags,
+    output: OutputFlags,
+    as_json: AsJson = False,
+) -> None:
+    """Run a job's failed rows again, paying only for queries that have no good answer, and wait for it."""
+    options = named_values("--query", query or ()) | ({} if max_tokens is None else {"maxTokens": max_tokens})
+    _go_on(job_id, lambda handle: handle.retry(query=options, **limits.options()), output, as_json)
+
+
+async def _submit(
+    client: AsyncClient,
+    job: Path,
+    inputs: list[str] | None,
+    what: JobFlags,
+    options: dict[str, Any],
+    output: OutputFlags,
+) -> AsyncJobHandle:
+    from fanfold.cli.destination import check_destination, remember_destination
+
+    submission, report = client._prepare(job, inputs or None, what.model, what.inputs(), options, paths=True)
+    if output.reduce_out and not submission.job.has_reduce:
+        raise InputError(f"--reduce-out: {job} has no `reduce` step.")
+    report.inputs.append(str(job))
+    check_destination(output, report)
+    submission.carry = output.columns
+    handle = await client._submit(submission)
+    handle.notes[:0] = report.notes
+    if not submission.total:
+        handle.notes.append("The input has no rows, so no query is made.")
+    await remember_destination(handle, output, report)
+    return handle
+
+
+def _go_on(
+    job_id: str, control: Callable[[AsyncJobHandle], Awaitable[None]], output: OutputFlags, as_json: bool
+) -> None:
+    from fanfold.cli.destination import choose_destination
+
+    async def start(client: AsyncClient) -> AsyncJobHandle:
+        handle = client.job(job_id)
+        await choose_destination(handle, output)
+        await control(handle)
+        return handle
+
+    _start_and_follow(start, output, as_json)
+
+
+def _start_and_follow(
+    start: Callable[[AsyncClient], Awaitable[AsyncJobHandle]], output: OutputFlags, as_json: bool
+) -> None:
+    from fanfold.cli.follow import follow
+
+    async def work(client: AsyncClient) -> int:
+        return await follow(client, await start(client), output, as_json=as_json)
+
+    allow_many_connections()
+    raise typer.Exit(with_client(work))
+
+
+def _read_tool_results(path: Path) -> dict[str, Any]:
+    import json
+
+    text, decoder, values, at = read_text(path).strip(), json.JSONDecoder(), [], 0
+    try:
+        while at < len(text):
+            value, at = decoder.raw_decode(text, at)
+            values += value if isinstance(value, list) else [value]
+            while text[at : at + 1].isspace():
+                at += 1
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from error
+    results: dict[str, Any] = {}
+    for value in values:
+        if not isinstance(value, dict) or ("id" in value and "result" not in value):
+            raise InputError(f'{path}: give each call as {{"id": "ID", "result": ...}}, or all as {{"ID": result}}.')
+        results |= {str(value["id"]): value["result"]} if "id" in value else value
+    if not results:
+        raise InputError(f"{path}: it holds no results.")
+    return results

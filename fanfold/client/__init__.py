@@ -1,0 +1,1 @@
+"""Submitting, following and controlling jobs, embedded or on a cluster."""

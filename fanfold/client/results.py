@@ -1,0 +1,98 @@
+"""The results of a job's rows, read in pages and in input order."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from fanfold import codec
+from fanfold.client.status import cost_of
+from fanfold.engine.maps import Outcome
+from fanfold.store.interface import Store
+from fanfold.store.types import Tally
+from fanfold.usage import NO_USAGE, Usage
+from fanfold.values import to_json_value
+
+_PAGE_ROWS = 500
+# Inputs may be whole documents.
+_PAGE_ROWS_WITH_INPUTS = 32
+
+
+@dataclass(slots=True)
+class RowResult:
+    id: Any
+    status: str
+    """ok or failed."""
+    output: str | None = None
+    data: Any = None
+    error: str | None = None
+    partial_output: str = ""
+    consumed_usage: Usage = NO_USAGE
+    cached_usage: Usage = NO_USAGE
+    unknown_attempts: int = 0
+    cost: float | None = 0.0
+    metadata: dict[str, Any] = field(default_factory=dict)
+    attempts: list[str] = field(default_factory=list)
+    """A line on each of the row's latest attempts."""
+    position: int = 0
+    input: dict[str, Any] | None = None
+    """The row's fields, if they were asked for."""
+
+    def to_json(self) -> dict[str, Any]:
+        line = {"id": self.id, "status": self.status, "output": self.output}
+        if self.data is not None:
+            line["data"] = self.data
+        if self.error is not None:
+            line["error"] = self.error
+        if self.partial_output:
+            line["partialOutput"] = self.partial_output
+        line["consumedUsage"] = self.consumed_usage.to_json()
+        if self.cached_usage.total_tokens:
+            line["cachedUsage"] = self.cached_usage.to_json()
+        if self.unknown_attempts:
+            line["unknownAttempts"] = self.unknown_attempts
+        line["cost"] = self.cost
+        return line
+
+
+def _row_result(position: int, stored: bytes, tally: Tally) -> RowResult:
+    outcome = Outcome.decode(stored)
+    result = RowResult(
+        outcome.id,
+        "ok",
+        consumed_usage=tally.usage,
+        cached_usage=tally.cached_usage,
+        unknown_attempts=tally.unknown,
+        cost=cost_of(tally),
+        attempts=tally.notes,
+        position=position,
+    )
+    if outcome.error:
+        result.status, result.error, result.partial_output = "failed", str(outcome.error), outcome.error.partial_output
+    else:
+        result.output = outcome.value["output"]
+        if "data" in outcome.value:
+            result.data = to_json_value(outcome.value["data"])
+        result.metadata = outcome.value.get("metadata") or {}
+    return result
+
+
+async def result_pages(
+    store: Store, job_id: str, start: int, stop: int, *, with_inputs: bool = False
+) -> AsyncIterator[list[RowResult]]:
+    """Rows that have not ended are left out."""
+    size = _PAGE_ROWS_WITH_INPUTS if with_inputs else _PAGE_ROWS
+    for first in range(start, stop, size):
+        last = min(first + size, stop)
+        outcomes, tallies = await asyncio.gather(
+            store.outcomes(job_id, first, last), store.tallies(job_id, first, last)
+        )
+        ended = zip(range(first, last), outcomes, tallies, strict=True)
+        page = [_row_result(position, stored, tally) for position, stored, tally in ended if stored]
+        if with_inputs:
+            inputs = await store.load_rows(job_id, [result.position for result in page])
+            for result, (stored, _) in zip(page, inputs, strict=True):
+                result.input = codec.decode(stored)["fields"] if stored else None
+        yield page
