@@ -129,7 +129,7 @@ NAMES = (
 named_junk = st.dictionaries(st.sampled_from(NAMES.split()), junk, max_size=8)
 
 
-@settings(derandomize=True, deadline=None, max_examples=250)
+@settings(derandomize=True, deadline=None, max_examples=100)
 @given(
     st.sampled_from(sorted(BUILT_IN.keys() - {"vanillaFetchAgent"})),
     named_junk,

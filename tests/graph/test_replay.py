@@ -76,7 +76,7 @@ def answers_in(saves):
     return [entry.body[0] if entry.kind == "reply" else entry.body for entry in entries]
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(4, 30))])
+@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(3, 30))])
 async def test_a_loop_with_a_race_and_a_map_replays_alike_from_every_saved_step(seed, monkeypatch):
     written = loop_race_and_map(seed)
     whole = World(seed, [], monkeypatch)
