@@ -34,8 +34,17 @@ class _Handler(logging.Handler):
 def show_logs(*, service: bool = False, level: str | None = None, as_json: bool | None = None) -> None:
     """A service logs each failed attempt by default. A command that a person is watching shows only warnings."""
     settings = load_settings(log_level=level, log_json=as_json or None)
-    logging.basicConfig(handlers=[_Handler(as_json=settings.log_json, stamped=service)], force=True)
+    handler = _Handler(as_json=settings.log_json, stamped=service)
+    logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("fanfold").setLevel((settings.log_level or ("info" if service else "warning")).upper())
-    # The store reports an outage once. Celery would add a traceback for each task and each try at reconnecting.
-    for name in ("celery", "kombu"):
-        logging.getLogger(name).setLevel(logging.WARNING if settings.log_level == "debug" else logging.CRITICAL)
+    if settings.log_level != "debug":
+        handler.addFilter(_is_news)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The store reports trouble with Redis once. Celery would add a traceback for each task and each reconnection."""
+    if not record.name.startswith(("celery", "kombu")):
+        return True
+    error = record.exc_info and record.exc_info[0]
+    about_redis = error and (error.__module__.startswith(("redis", "kombu")) or issubclass(error, OSError))
+    return record.levelno >= logging.ERROR and bool(error) and not about_redis

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from celery.backends.redis import RedisBackend
+from celery.concurrency.thread import TaskPool
 
 QUEUE = "queue"
 _SOCKET_SECONDS = 3
@@ -27,6 +29,14 @@ class _ChordBackend(RedisBackend):
 
     def remove_pending_result(self, result: Any) -> Any:
         return result
+
+
+class ThreadPool(TaskPool):
+    """Celery looks a task up in the current app. That is ours on these threads alone, where no user code runs."""
+
+    def __init__(self, *arguments: Any, app: Celery, **options: Any) -> None:
+        super().__init__(*arguments, app=app, **options)
+        self.executor = ThreadPoolExecutor(self.limit, "fanfold-task", initializer=app.set_current)
 
 
 class _App(Celery):

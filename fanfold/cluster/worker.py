@@ -13,7 +13,7 @@ from typing import Any
 from celery import bootsteps, chord, signals
 from celery.worker import state as celery_state
 
-from fanfold.cluster.app import make_app
+from fanfold.cluster.app import ThreadPool, make_app
 from fanfold.cluster.dispatcher import Dispatcher
 from fanfold.engine.runner import Runner
 from fanfold.engine.sweep import Sweeper
@@ -85,7 +85,7 @@ class Worker:
         try:
             self._app.WorkController(
                 hostname=f"fanfold-{secrets.token_hex(4)}",
-                pool_cls="threads",
+                pool_cls=ThreadPool,
                 concurrency=_THREADS,
                 without_mingle=True,
                 without_gossip=True,
@@ -162,7 +162,12 @@ class Worker:
 
 
 def _as_task(method: Callable[..., None]) -> Callable[..., None]:
-    return lambda *arguments: method(*arguments)
+    """Celery takes a function, not a bound method."""
+
+    def task(*arguments: Any) -> None:
+        method(*arguments)
+
+    return task
 
 
 def _intake_step(attach: Callable[[Any], None]) -> type[bootsteps.StartStopStep]:
