@@ -15,7 +15,9 @@ from typing import Any
 from fanfold.errors import InputError
 from fanfold.values import to_text
 
-MAX_BYTES = 16 * 2**20
+MAX_BYTES = 128 * 2**20
+MAX_YAML_BYTES = 16 * 2**20
+"""YAML takes far longer to read than JSON."""
 MAX_DEPTH = 200
 MAX_ALIASED_VALUES = 1_000_000
 """How many values YAML aliases may add to a file. Each 64 characters of text count as one more."""
@@ -70,6 +72,8 @@ def parse_data(text: str, origin: str) -> Any:
             if must_be_json:
                 cause = f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
                 raise _refusal(origin, error.lineno, cause) from None
+    if len(text) > MAX_YAML_BYTES:
+        raise InputError(f"{origin}: it is larger than the limit of {MAX_YAML_BYTES // 2**20} MB for YAML. Use JSON.")
     return _parse_yaml(text, origin)
 
 

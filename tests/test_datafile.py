@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanfold import datafile
 from fanfold.datafile import load_data, parse_data
 from fanfold.errors import InputError
 
@@ -95,10 +94,11 @@ def test_aliases_cannot_blow_a_file_up():
 
 
 def test_a_file_that_is_too_large_or_unreadable_is_refused(tmp_path):
-    with (tmp_path / "large.yaml").open("wb") as file:
-        file.truncate(datafile.MAX_BYTES + 1)
-    with pytest.raises(InputError, match="limit of 16 MB"):
-        load_data(tmp_path / "large.yaml")
+    for name, megabytes in (("large.json", 128), ("large.yaml", 16)):
+        with (tmp_path / name).open("wb") as file:
+            file.truncate(megabytes * 2**20 + 1)
+        with pytest.raises(InputError, match=f"limit of {megabytes} MB"):
+            load_data(tmp_path / name)
     for path in (tmp_path / "absent.yaml", tmp_path):
         with pytest.raises(InputError, match="cannot read"):
             load_data(path)
