@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fanfold.cli import control, inspect, run, worker
+from fanfold.cli import control, estimate, inspect, run, worker
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -27,7 +27,7 @@ def fanfold(
 
 
 for command in (
-    *(run.run, run.submit, run.wait, run.resume, run.retry),
+    *(run.run, run.submit, run.wait, run.resume, run.retry, estimate.estimate),
     *(inspect.check, inspect.status, inspect.results, inspect.tools, inspect.jobs, inspect.workers),
     *(control.pause, control.cancel, control.delete),
     worker.worker,

@@ -38,6 +38,10 @@ def describe(status: JobStatus) -> str:
         lines.append(f"To run the failed rows again: fanfold retry {status.id}")
     if status.waiting_for:
         lines.append(f"Waiting for: {', '.join(status.waiting_for)}.")
+    lines += [
+        f"Provider batch {batch['id'] or '(new)'}: {batch['status']}, {batch['done']:,} of {batch['size']:,} done."
+        for batch in status.metadata.get("batches", ())
+    ]
     if NO_WORKERS in status.waiting_for:
         lines.append(f"Nothing is running it. Start `fanfold worker` or, without Redis: fanfold resume {status.id}")
     if status.reason:

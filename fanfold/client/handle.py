@@ -15,7 +15,9 @@ from fanfold.client.status import JobStatus, find_job, read_status, read_tool_ca
 from fanfold.client.submission import check_priced
 from fanfold.documents.output import carried, open_output
 from fanfold.drivers.options import check_options
+from fanfold.engine.batches import Courier
 from fanfold.engine.plan import Plan
+from fanfold.engine.runner import Runner
 from fanfold.engine.tool_results import match_results
 from fanfold.errors import InputError
 from fanfold.store.types import FINISHED, NO_BUDGET, JobRecord
@@ -122,6 +124,14 @@ class AsyncJobHandle:
         record = await find_job(self._store, self.id)
         if record.status != "cancelled" and not await self._store.cancel_job(self.id, "It was cancelled by request."):
             raise self._cannot("cancelled", await find_job(self._store, self.id))
+        await self._cancel_batches(record)
+
+    async def _cancel_batches(self, record: JobRecord) -> None:
+        """On a cluster the workers see to this. Embedded, there may be no other process to."""
+        if record.batch_asks and not self._store.on_cluster:
+            runner = Runner(self._store, self._client.settings, 1)
+            async with runner.running():
+                await Courier(runner).tend(self.id)
 
     async def resume(self, *, tool_results: Mapping[str, Any] | None = None, **options: Any) -> None:
         """Go on with a job that is paused or was interrupted. `options` are those of `submit` that limit a job."""
@@ -152,8 +162,9 @@ class AsyncJobHandle:
 
     async def delete(self) -> None:
         """Stop the job, and remove its rows, results, usage and cached answers."""
-        await find_job(self._store, self.id)
+        record = await find_job(self._store, self.id)
         await self._store.delete_job(self.id)
+        await self._cancel_batches(record)
 
     async def _configure(self, record: JobRecord, options: RunOptions, query: Mapping[str, Any] | None = None) -> None:
         self.notes = []

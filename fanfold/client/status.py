@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fanfold import codec
+from fanfold.engine.batches import open_batches
 from fanfold.engine.maps import Outcome
 from fanfold.engine.plan import Controls
 from fanfold.errors import JobNotFound
@@ -115,7 +116,8 @@ async def read_status(store: Store, job_id: str, *, with_result: bool = True) ->
         sum((tally.cached_usage for tally in tallies), NO_USAGE),
         {model: tally.usage for model, tally in models.items()},
         {model: cost_of(tally) for model, tally in models.items()},
-        record.unknown,
+        # A cancelled provider batch that has not been collected may have been billed in part.
+        record.unknown + (record.in_flight if record.status in FINISHED and record.batch_asks else 0),
         cost_of(*tallies),
         metadata={
             "name": record.name,
@@ -168,6 +170,17 @@ async def _waiting_for(store: Store, record: JobRecord, status: JobStatus) -> li
     reasons = [reason for reason, _ in waits.most_common()]
     if record.batch_asks:
         reasons.append("provider batch")
+        status.metadata["batches"] = [
+            {
+                "id": batch.id or None,
+                "model": batch.model,
+                "status": batch.status,
+                "done": batch.done,
+                "size": batch.size,
+            }
+            for batch in await open_batches(store)
+            if batch.job == record.id
+        ]
     if record.tool_asks:
         reasons.append("tools")
     if record.in_flight and not record.batch_asks:

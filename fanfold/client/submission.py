@@ -33,6 +33,10 @@ def check_priced(model_names: Iterable[str], settings: Settings) -> None:
             )
 
 
+def _no_batches(name: str) -> InputError:
+    return InputError(f"--batch needs OpenAI's or Anthropic's Batch API, which {name} is not known to have.")
+
+
 class Submission:
     """Call `open`, `put` each of `pages`, then `seal`; or `abandon`. Only `pages` reads the input."""
 
@@ -57,9 +61,10 @@ class Submission:
         self.notes: list[str] = []
         """Sentences for the user."""
         self._store = store
+        self._settings = settings
         self._rows = rows
         self._confined = confined
-        self._plan = Plan(
+        self.plan = Plan(
             "fanfold.row",
             "fanfold.finish" if job.has_reduce else "",
             job.spec,
@@ -69,17 +74,19 @@ class Submission:
             options.batch,
             list(job.model_names),
         )
-        self._fingerprint = hashlib.sha256(codec.digest([self._plan, confined, distinct]).encode())
+        self._distinct = distinct
+        self._rows_hash = hashlib.sha256()
         self._room: int | None = None
         self._bytes = 0
-        self._check_models(settings)
 
-    def _check_models(self, settings: Settings) -> None:
+    def _check_models(self) -> None:
+        settings = self._settings
         names = [name for name in self.job.model_names if name not in self.job.live_drivers]
         if not self._store.on_cluster:
             # On a cluster the keys and providers are the workers' affair, and a job that lacks one pauses.
             for name in names:
-                open_driver(name, settings)
+                if open_driver(name, settings).batches is None and self.options.batch:
+                    raise _no_batches(name)
         if self.options.budget is not None:
             check_priced(names, settings)
             if "maxTokens" not in self.job.query:
@@ -87,13 +94,14 @@ class Submission:
         if self.options.batch:
             for name in self.job.model_names:
                 if name == "echo" or (name.startswith("local/") and "local" not in settings.providers):
-                    raise InputError(f"--batch needs OpenAI's or Anthropic's Batch API, which {name} does not have.")
+                    raise _no_batches(name)
             self.notes.append("The job goes through the provider's Batch API. Each round of queries may take a day.")
 
     async def open(self) -> None:
+        self._check_models()
         self.notes += await self._store.warnings()
         self._room = await self._store.room()
-        await self._store.create_job(self.id, self.job.name, self._plan.encode())
+        await self._store.create_job(self.id, self.job.name, self.plan.encode())
 
     def pages(self) -> Iterator[list[bytes]]:
         page: list[bytes] = []
@@ -107,7 +115,7 @@ class Submission:
                 page.append(codec.encode(given))
             except (TypeError, ValueError) as error:
                 raise InputError(f"{row and row.origin}: {error}.") from error
-            self._fingerprint.update(codec.digest(given).encode())
+            self._rows_hash.update(codec.digest(given).encode())
             size += len(page[-1])
             if len(page) == _PAGE_ROWS or size >= _PAGE_BYTES:
                 yield page
@@ -135,7 +143,8 @@ class Submission:
                 f"{self._room / 2**20:,.1f} MB can be spared. Raise maxmemory, delete old jobs, or split the input."
             )
         controls = self.options.for_new_job(on_cluster=self._store.on_cluster, confined=self._confined)
-        job_id = await self._store.seal_job(self.id, self._fingerprint.hexdigest(), self.total, *controls)
+        fingerprint = codec.digest([self.plan, self._confined, self._distinct, self._rows_hash.digest()])
+        job_id = await self._store.seal_job(self.id, fingerprint, self.total, *controls)
         if not job_id:
             raise StoreError("The store lost the job while its rows were being staged. Submit it again.")
         if job_id != self.id:

@@ -26,8 +26,8 @@ Item = tuple[str, bytes]
 
 _CLOCK_SKEW_SECONDS = 900
 _MOST_RESULT_BYTES = 2**36
-# At least what either API wraps around a request's body and id.
-_ENVELOPE_BYTES = 100
+# At least a request's id, and what either API wraps around it and the body.
+_ENVELOPE_BYTES = 170
 
 
 @dataclass(frozen=True)
@@ -59,19 +59,9 @@ class Batches(ABC):
     def __init__(self, driver: RemoteDriver) -> None:
         self._driver = driver
 
-    def split(self, items: Iterable[Item]) -> Iterator[list[Item]]:
-        """Groups that each fit in one batch."""
-        group: list[Item] = []
-        size = 0
-        for item in items:
-            more = len(item[0]) + len(item[1]) + _ENVELOPE_BYTES
-            if group and (len(group) == self.most_requests or size + more > self.most_bytes):
-                yield group
-                group, size = [], 0
-            group.append(item)
-            size += more
-        if group:
-            yield group
+    def size_of(self, body: bytes) -> int:
+        """What a request adds to a batch's bytes, at most."""
+        return len(body) + _ENVELOPE_BYTES
 
     @abstractmethod
     async def submit(self, items: Sequence[Item], tag: str, *, embeddings: bool = False) -> str:
@@ -105,7 +95,7 @@ class Batches(ABC):
 
     async def results(
         self, batch_id: str, request_for: Callable[[str], Request]
-    ) -> AsyncIterator[tuple[str, Reply | DriverError]]:
+    ) -> AsyncGenerator[tuple[str, Reply | DriverError]]:
         """`responses`, read. A request that expired or was cancelled has a transient error of that kind."""
         async with aclosing(self.responses(batch_id)) as responses:
             async for custom_id, response in responses:

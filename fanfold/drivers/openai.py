@@ -63,7 +63,7 @@ class OpenAIDriver(RemoteDriver):
 
     @functools.cached_property
     def counts_max_tokens(self) -> bool:  # type: ignore[override]
-        return self.provider == "openai" or self._at_openai
+        return self._at_openai
 
     @functools.cached_property
     def _cap_field(self) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
 from fanfold.drivers.base import Call
+from fanfold.engine.limiter import Passage
 from fanfold.engine.row import HandBack
 from fanfold.engine.servers import Server
 from fanfold.engine.waiting import Line
@@ -27,7 +28,7 @@ _ABANDONED = Bill(None, 0, "unknown: abandoned in flight")
 class Exchange:
     """Makes one attempt of `query`."""
 
-    __slots__ = ("attempt", "call", "gates", "job", "line", "provider", "query", "row", "runner", "server")
+    __slots__ = ("attempt", "call", "job", "line", "passage", "provider", "query", "row", "runner", "server")
 
     def __init__(self, query: Query, call: Call) -> None:
         self.query = query
@@ -41,7 +42,7 @@ class Exchange:
             job.lines[key] = Line()
         self.line = job.lines[key]
         self.attempt: Attempt
-        self.gates: list[Gate]
+        self.passage: Passage
         self.server: Server
 
     async def make(self, cache_key: str) -> Reply | bytes:
@@ -115,11 +116,13 @@ class Exchange:
             if (worst := driver.worst_cost(self.call.request, self.call.body)) is None:
                 await job.pause("price", f"The job has a budget, but {driver.name} is unpriced. Set its prices.")
             reserve = worst
-        self.gates = self.provider.limiter.gates(job.id, job.controls, self.call.request)
-        self.gates += [Gate(f"{job.id} label {label}", most) for label, most in self.query.limits.items()]
+        self.passage = self.provider.limiter.passage(job.id, job.controls, self.call.request)
+        gates = self.passage.gates + [
+            Gate(f"{job.id} label {label}", most) for label, most in self.query.limits.items()
+        ]
         self.attempt = Attempt(self.runner.next_attempt_id(), self.row.top, driver.name, reserve)
         try:
-            return await job.store.begin_attempt(claim, self.attempt, self.query.revision, self.gates, cache_key)
+            return await job.store.begin_attempt(claim, self.attempt, self.query.revision, gates, cache_key)
         except asyncio.CancelledError:
             # The store may admit it all the same, and would then wait for it for ever.
             job.store.settle_attempt(claim, self.attempt, _NOT_SENT)
@@ -144,7 +147,7 @@ class Exchange:
         cost = driver.cost(reply) if usage else 0
         note = f"{reply.finish_reason}: {usage.total_tokens} tokens" if usage else "unknown: a reply without usage"
         bill = Bill(usage, UNPRICED if cost is None else cost, f"{note}, {seconds:.2f} s")
-        corrections = self.provider.limiter.settled(job.id, job.controls, self.gates, usage, reply.limits)
+        corrections = self.provider.limiter.settled(self.passage, usage, reply.limits)
         self.runner.measures.count(driver.name, "ok", seconds, usage, cost)
         entry = query.received(reply)
         await job.store.settle_attempt(self.row.claim, self.attempt, bill, query.path, entry, corrections)
@@ -171,7 +174,7 @@ class Exchange:
         corrections: list[tuple[str, float]] = []
         if error.fault == "rate-limit":
             self.server.answered(number)
-            if limiter.refused(error, sent) > self.runner.settings.outage_seconds:
+            if limiter.refused(error, job.controls) > self.runner.settings.outage_seconds:
                 error.fault = "account"
         elif error.fault in ("transient", "unreachable"):
             spell = self.server.failed(number, error)
@@ -183,7 +186,7 @@ class Exchange:
                 query.attempts += 1
         else:
             self.server.answered(number)
-            corrections = limiter.settled(job.id, job.controls, self.gates, error.usage, error.limits)
+            corrections = limiter.settled(self.passage, error.usage, error.limits)
         bill = Bill(usage, UNPRICED if cost is None else cost, note)
         saved = job.store.settle_attempt(self.row.claim, self.attempt, bill, corrections=corrections)
         if error.fault == "account":

@@ -13,7 +13,7 @@ EMBEDDED_CONCURRENCY = 64
 BUDGET_MAX_TOKENS = 1024
 
 
-class _Stored:
+class Stored:
     def encode(self) -> bytes:
         return codec.encode({each.name: getattr(self, each.name) for each in dataclasses.fields(self)})  # type: ignore[arg-type]
 
@@ -23,7 +23,7 @@ class _Stored:
 
 
 @dataclass(frozen=True)
-class Plan(_Stored):
+class Plan(Stored):
     row_workflow: str
     closing_workflow: str = ""
     shared: Any = None
@@ -37,7 +37,7 @@ class Plan(_Stored):
 
 
 @dataclass(frozen=True)
-class Controls(_Stored):
+class Controls(Stored):
     concurrency: int | None = None
     rpm: float | None = None
     tpm: float | None = None

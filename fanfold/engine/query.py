@@ -20,7 +20,7 @@ from fanfold.engine.row import HandBack, Row
 from fanfold.engine.servers import Spell
 from fanfold.errors import DriverError, InvalidReply, QueryError, RowError
 from fanfold.messages import Message, Reply, Request, ToolCall
-from fanfold.store.types import CLOSING_ROW, NO_BUDGET, Attempt
+from fanfold.store.types import CLOSING_ROW, NO_BUDGET, UNPRICED, Attempt
 from fanfold.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
@@ -276,7 +276,9 @@ class Query:
                 return cached
             # The body holds the messages already. The rest of the request is needed to read the reply.
             request = dataclasses.replace(call.request, messages=[])
+            worst = self.driver.worst_cost(call.request, call.body, batch=True)
             asked = {"model": self.driver.name, "top": row.top, "body": call.body, "request": request}
+            asked["reserve"] = UNPRICED if worst is None else worst
             if not await store.ask(row.claim, "batch", ask_id, codec.encode(asked)):
                 raise HandBack
             raise AwaitBatch

@@ -120,12 +120,14 @@ class Run:
         found = registry.lookup(workflow)
         return await found.function(self.scope(name or workflow), row, found.prepared(shared))
 
-    async def step(self, name: str, function: Callable[[], Any], *, request: Any = None) -> Any:
+    async def step(self, name: str, function: Callable[[], Any], *, request: Any = None, harmless: bool = False) -> Any:
         """Do something that must not be repeated or may differ, and save its value or failure.
 
         A function that is not async runs on a thread. The step is done again if `request` has changed, or if its
-        process died before it was saved.
+        process died before it was saved. `fanfold estimate` does only the steps that are `harmless`.
         """
+        if self._row.job.runner.rehearsing and not harmless:
+            raise StepError(f"The step '{name}' is not done in a rehearsal, since it may have an effect.", kind="step")
         path, request_hash = self._place(name), "" if request is None else codec.digest(request)
         entry = self._standing_entry(path, request_hash)
         if entry is None:

@@ -47,6 +47,9 @@ class Provider(NamedTuple):
 
 
 class Runner:
+    rehearsing = False
+    """Whether the replies are stand-ins, so that no step may have an effect outside."""
+
     def __init__(
         self,
         store: Store,
@@ -109,6 +112,8 @@ class Runner:
                 # A store that is away frees the lease by itself, in time.
                 with contextlib.suppress(TimeoutError, FanfoldError):
                     await asyncio.wait_for(self.store.release_lease(self.lease.id), self.settings.lease_seconds / 2)
+                for provider in self._providers.values():
+                    provider.limiter.close()
                 for driver in self._opened_drivers:
                     await driver.close()
 

@@ -1,9 +1,10 @@
-"""The upkeep that every runner shares: dead runners' rows, and what has outlived its retention."""
+"""The upkeep that every runner shares: dead runners' rows, provider batches, and what has outlived its retention."""
 
 from __future__ import annotations
 
 import asyncio
 
+from fanfold.engine.batches import Courier
 from fanfold.engine.runner import Runner
 
 _DAY = 86_400
@@ -22,6 +23,7 @@ class Sweeper:
         await self._expire()
         self._runner.spawn(self._keep_reaping())
         self._runner.spawn(self._keep_expiring())
+        self._runner.spawn(Courier(self._runner).keep_going())
 
     async def _keep_reaping(self) -> None:
         while True:

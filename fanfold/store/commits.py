@@ -17,7 +17,7 @@ Operation = tuple[Any, ...]
 
 READS = frozenset(
     {"job", "spec", "job_ids", "running_jobs", "load_rows", "outcomes", "tallies", "failed_rows", "definition"}
-    | {"counters", "asks", "runners", "get_record", "scan_records", "accepted"}
+    | {"counters", "asks", "runners", "get_record", "scan_records"}
 )
 _MOST_OPERATIONS = 2000
 _CLOSING_SECONDS = 5

@@ -212,9 +212,9 @@ class Store(GroupCommitter):
         """Shut a gate for everyone because the provider refused an attempt that passed it."""
         return self._submit("hold_gate", key, seconds)
 
-    def accepted(self, key: str) -> Awaitable[int]:
-        """The attempts that passed a gate and were not refused. It starts again after the gate has lain idle."""
-        return self._submit("accepted", key)
+    def slow_gate(self, key: str, *, paced: bool) -> Awaitable[int]:
+        """Pace a gate at the rate that the provider has been accepting. A `paced` one gets a second chance first."""
+        return self._submit("slow_gate", key, int(paced))
 
     def get_cached(self, job: str, key: str) -> Awaitable[bytes]:
         """A reply that another job cached, or nothing."""

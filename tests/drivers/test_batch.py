@@ -117,12 +117,6 @@ async def test_embeddings_can_be_batched(openai, loopback):
     assert len((await results(openai, batch_id, requests))["e"].raw["data"]) == 2
 
 
-async def test_items_are_split_at_both_limits(driver):
-    driver.batches.most_requests, driver.batches.most_bytes = 3, 2000
-    items = [(f"r{n}", b"x" * size) for n, size in enumerate([1, 1, 1, 1, 1500, 1500, 1])]
-    assert list(driver.batches.split(items)) == [items[:3], items[3:5], items[5:]]
-
-
 async def test_other_providers_have_batches_only_if_told(stub):
     assert EchoDriver().batches is OpenAIDriver("m", base_url=stub.url, provider="own").batches is None
     assert OpenAIDriver("m", base_url=stub.url, provider="own", settings={"batch": True}).batches

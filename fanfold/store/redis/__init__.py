@@ -22,7 +22,7 @@ from fanfold.store.commits import READS, Operation, Unavailable
 from fanfold.store.interface import Store
 from fanfold.store.types import Verdict, newer_format
 
-_SCRIPTS = ("common", "rows", "attempts", "jobs", "leases", "slices", "commit")
+_SCRIPTS = ("common", "rows", "gates", "attempts", "jobs", "leases", "slices", "commit")
 _AWAY = ("BUSY", "MISCONF", "LOADING", "READONLY", "MASTERDOWN", "NOREPLICAS")
 # With `appendfsync everysec` Redis can lose two seconds of writes.
 _REPEATABLE_SECONDS = 5.0

@@ -1,10 +1,6 @@
--- Attempts, gates, usage and the cache.
+-- Attempts, usage and the cache.
 
-local ADMITTED, CACHED, PACED, FULL, OVER_BUDGET, CHANGED, STOPPED = 0, 1, 2, 3, 4, 5, 6
 local NO_BUDGET, UNPRICED = -1, -1
--- A gate that opened no longer ago than this keeps its rhythm, so a late waiter loses no throughput.
--- One that has lain idle starts afresh, so nothing is saved up for a burst.
-local CATCH_UP_SECONDS = 0.2
 local CACHE_ENTRY_OVERHEAD = 250
 
 local function attempts_key(job_id, runner)
@@ -67,31 +63,6 @@ function operations.record_hit(claim, attempt, counts, path, entry)
   local numbers = {0, 0, 0, 0, 0, 0, 0, 0, 0, counts[1], counts[2], 1}
   add_to_tallies(get_job(claim[1]), attempt[2], attempt[3], numbers, 'cached')
   return 1
-end
-
-local function pass_gates(wanted)
-  local opens = 0
-  for _, gate in ipairs(wanted) do
-    local state = get_gate(gate[1])
-    if gate[2] > 0 and state.in_flight >= gate[2] then
-      state.wanted = true
-      return FULL, 0
-    end
-    opens = math.max(opens, state.opens)
-  end
-  if opens > now then return PACED, opens - now end
-  local spare, permits = 2, {}
-  for _, gate in ipairs(wanted) do
-    local state, key, most_in_flight, seconds = get_gate(gate[1]), unpack(gate)
-    state.accepted = state.accepted + 1
-    if seconds > 0 then state.opens = (now - state.opens < CATCH_UP_SECONDS and state.opens or now) + seconds end
-    if most_in_flight > 0 then
-      state.in_flight = state.in_flight + 1
-      spare = math.min(spare, most_in_flight - state.in_flight)
-      permits[#permits + 1] = key
-    end
-  end
-  return ADMITTED, spare, permits
 end
 
 function operations.begin_attempt(claim, attempt, revision, wanted, cache_key)
@@ -184,16 +155,6 @@ function operations.settle_attempt(claim, attempt, counts, cost, note, path, ent
   end
   if path ~= '' and operations.write_journal(claim, path, entry) == 0 then add_to_journal(job, claim[2], path, entry) end
   return 1
-end
-
-function operations.hold_gate(key, seconds)
-  local state = get_gate(key)
-  state.opens, state.accepted = math.max(state.opens, now + seconds), state.accepted - 1
-  return 1
-end
-
-function operations.accepted(key)
-  return get_gate(key).accepted
 end
 
 function operations.tallies(job_id, start, stop)

@@ -11,7 +11,7 @@
 --   pulse, calm        string  when leases were last tended; until when none is reclaimed
 --   attempts:RUNNER    hash    attempt in flight -> packed {job, top, model, reserve, permits}
 --   claimed:RUNNER     set     the jobs whose rows it has claimed
---   gates              hash    key -> packed {in_flight, opens, accepted, used, wanted}
+--   gates              hash    key -> the packed gate
 --   cache              hash    key -> job, a space, the reply
 --   cache:age          zset    key -> time saved
 --   cache:bytes        string  the cache's size
@@ -82,7 +82,10 @@ local function get_map(job, id)
 end
 
 local function get_gate(key)
-  gates[key] = gates[key] or read_packed(prefix .. 'gates', key) or {in_flight = 0, opens = 0, accepted = 0}
+  gates[key] = gates[key] or read_packed(prefix .. 'gates', key) or {
+    in_flight = 0, opens = 0, accepted = 0, mark = 0, marked = 0, old_mark = 0, old_marked = 0,
+    accepted_then = 0, slowed = 0, rate = 0, best = 0, best_at = 0,
+  }
   return gates[key]
 end
 

@@ -1,17 +1,15 @@
-"""Attempts, gates, usage and the cache on SQLite."""
+"""Attempts, usage and the cache on SQLite."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+from fanfold.store.sqlite.gates import free_permits, pass_gates
 from fanfold.store.sqlite.rows import add_to_journal, write_journal
 from fanfold.store.sqlite.transaction import Job, Transaction, operation
 from fanfold.store.types import NO_BUDGET, UNPRICED, Attempt, Claim, Gate, Verdict
 
-# A gate that opened no longer ago than this keeps its rhythm, so a late waiter loses no throughput.
-# One that has lain idle starts afresh, so nothing is saved up for a burst.
-_CATCH_UP_SECONDS = 0.2
 _NO_COUNTS = (0, 0, 0, 0, 0)
 _NUMBERS = (
     *("prompt", "completion", "cache_read", "cache_write", "reasoning", "cost", "unpriced"),
@@ -45,32 +43,14 @@ def begin_attempt(
             return Verdict.OVER_BUDGET, 0, b""
         tx.set_status(job, "paused", "budget")
         return Verdict.STOPPED, 0, b""
-    states = [tx.gate(gate.key) for gate in gates]
-    for gate, state in zip(gates, states, strict=True):
-        if 0 < gate.most_in_flight <= state.in_flight:
-            return Verdict.FULL, 0, b""
-    if (wait := max((state.opens for state in states), default=0) - tx.now) > 0:
-        return Verdict.PACED, wait, b""
-    spare, permits = 2, []
-    for gate, state in zip(gates, states, strict=True):
-        state.accepted += 1
-        if gate.seconds:
-            state.opens = (state.opens if tx.now - state.opens < _CATCH_UP_SECONDS else tx.now) + gate.seconds
-        if gate.most_in_flight:
-            state.in_flight += 1
-            spare = min(spare, gate.most_in_flight - state.in_flight)
-            permits.append(gate.key)
+    verdict, amount, permits = pass_gates(tx, gates)
+    if verdict is not Verdict.ADMITTED:
+        return verdict, amount, b""
     listed = (attempt.id, job.id, claim.runner, attempt.top, attempt.model, attempt.reserve, "\n".join(permits))
     if tx.execute("INSERT OR IGNORE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, 0)", listed).rowcount:
         job.in_flight += 1
         job.reserved += attempt.reserve
-    return Verdict.ADMITTED, spare, b""
-
-
-def free_permits(tx: Transaction, permits: str) -> None:
-    for key in permits.split("\n") if permits else ():
-        state = tx.gate(key)
-        state.in_flight = max(0, state.in_flight - 1)
+    return verdict, amount, b""
 
 
 def lose_attempt(tx: Transaction, attempt_id: str, note: str) -> None:
@@ -121,19 +101,6 @@ def settle_attempt(
     if path and not write_journal(tx, claim, path, entry):
         add_to_journal(tx, job, claim.row, path, entry)
     return 1
-
-
-@operation
-def hold_gate(tx: Transaction, key: str, seconds: float) -> int:
-    state = tx.gate(key)
-    state.opens = max(state.opens, tx.now + seconds)
-    state.accepted -= 1
-    return 1
-
-
-@operation
-def accepted(tx: Transaction, key: str) -> int:
-    return tx.gate(key).accepted
 
 
 @operation

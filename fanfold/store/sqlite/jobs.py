@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fanfold.store.sqlite import rows
-from fanfold.store.sqlite.attempts import free_permits
+from fanfold.store.sqlite.gates import free_permits
 from fanfold.store.sqlite.transaction import Transaction, operation
 from fanfold.store.types import CLOSING_ROW, ROWS_MAP
 

@@ -50,7 +50,10 @@ CREATE TABLE tallies (
     PRIMARY KEY (job, row)
 ) WITHOUT ROWID;
 CREATE TABLE counters (job TEXT, "group" TEXT, name TEXT, count INT, PRIMARY KEY (job, "group", name)) WITHOUT ROWID;
-CREATE TABLE gates (key TEXT PRIMARY KEY, in_flight INT, opens REAL, accepted INT, used REAL) WITHOUT ROWID;
+CREATE TABLE gates (
+    key TEXT PRIMARY KEY, used REAL, in_flight INT, opens REAL, accepted INT, mark INT, marked REAL,
+    old_mark INT, old_marked REAL, accepted_then INT, slowed REAL, rate REAL, best REAL, best_at REAL
+) WITHOUT ROWID;
 
 -- Oldest first by rowid.
 CREATE TABLE cache (key TEXT UNIQUE, job TEXT, saved REAL, reply BLOB);

@@ -27,11 +27,24 @@ def operation(function: Function) -> Function:
     return function
 
 
-@dataclass(slots=True)
+@dataclass
 class GateState:
     in_flight: int = 0
     opens: float = 0.0
     accepted: int = 0
+    """Attempts that passed and were not refused by the provider."""
+    mark: int = 0
+    marked: float = 0.0
+    old_mark: int = 0
+    old_marked: float = 0.0
+    """`accepted` at two recent times, for a first guess at the provider's rate."""
+    accepted_then: int = 0
+    slowed: float = 0.0
+    """The same at the latest refusals."""
+    rate: float = 0.0
+    best: float = 0.0
+    best_at: float = 0.0
+    """The latest rate that was measured and not a fluke, which a stray 429 must not pull down."""
 
 
 class Transaction:
@@ -75,8 +88,8 @@ class Transaction:
 
     def gate(self, key: str) -> GateState:
         if key not in self.gates:
-            found = self.execute("SELECT in_flight, opens, accepted FROM gates WHERE key = ?", (key,)).fetchone()
-            self.gates[key] = GateState(*found or ())
+            found = self.execute("SELECT * FROM gates WHERE key = ?", (key,)).fetchone()
+            self.gates[key] = GateState(*found[2:] if found else ())
         return self.gates[key]
 
     def holder(self, claim: Claim) -> Job | None:
@@ -122,8 +135,8 @@ class Transaction:
             [(m.generation, m.started, m.ended, m.failed, m.job, m.id) for m in self.maps.values() if m],
         )
         self.execute_many(
-            "INSERT OR REPLACE INTO gates VALUES (?, ?, ?, ?, ?)",
-            [(key, gate.in_flight, gate.opens, gate.accepted, self.now) for key, gate in self.gates.items()],
+            f"INSERT OR REPLACE INTO gates VALUES (?, ?{', ?' * len(GateState.__annotations__)})",
+            [(key, self.now, *vars(gate).values()) for key, gate in self.gates.items()],
         )
         while self.most_cache_bytes and self.value("SELECT bytes FROM cache_size") > self.most_cache_bytes:
             self.execute("DELETE FROM cache WHERE rowid = (SELECT min(rowid) FROM cache)")

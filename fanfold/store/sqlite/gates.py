@@ -1,0 +1,90 @@
+"""Gates on SQLite: caps on calls in flight, even pacing, and the rate learned from a provider's refusals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fanfold.store.sqlite.transaction import GateState, Transaction, operation
+from fanfold.store.types import Gate, Verdict
+
+# A gate that opened no longer ago than this keeps its rhythm, so a late waiter loses no throughput.
+# One that has lain idle starts afresh, so nothing is saved up for a burst.
+_CATCH_UP_SECONDS = 0.2
+_LEAST_FIRST_HOLD = 0.25
+_MARK_SECONDS = 2
+
+
+def _learned_rate(state: GateState, now: float) -> float:
+    """Attempts a second, or 0 for no limit. It rises for as long as nothing is refused."""
+    passed = state.accepted - state.accepted_then
+    if not state.best:
+        # Only a guess so far: double about once a second, until the provider objects.
+        rate = state.rate + 0.7 * max(passed, 0)
+    else:
+        # Stay long near the rate that was measured, then look for a higher one ever faster.
+        progress = min(now - state.slowed, passed / 20)
+        rate = state.rate * (0.95 + 0.005 * progress + (progress / 16) ** 3)
+    return rate if rate < 100_000 else 0
+
+
+def pass_gates(tx: Transaction, gates: Sequence[Gate]) -> tuple[Verdict, float, list[str]]:
+    """The verdict, its amount, and the keys of the permits taken."""
+    states, now, opens = [tx.gate(gate.key) for gate in gates], tx.now, 0.0
+    for gate, state in zip(gates, states, strict=True):
+        if 0 < gate.most_in_flight <= state.in_flight:
+            return Verdict.FULL, 0, []
+        opens = max(opens, state.opens)
+    if opens > now:
+        return Verdict.PACED, opens - now, []
+    spare, permits = 2, []
+    for (key, most_in_flight, seconds), state in zip(gates, states, strict=True):
+        if now - state.marked > _MARK_SECONDS:
+            is_recent = now - state.marked < 2 * _MARK_SECONDS
+            state.old_marked, state.old_mark = (state.marked, state.mark) if is_recent else (now, state.accepted)
+            state.marked, state.mark = now, state.accepted
+        state.accepted += 1
+        if state.rate:
+            rate = _learned_rate(state, now)
+            seconds, state.rate = (max(seconds, 1 / rate), state.rate) if rate else (seconds, 0)
+        if seconds:
+            state.opens = (state.opens if now - state.opens < _CATCH_UP_SECONDS else now) + seconds
+        if most_in_flight:
+            state.in_flight += 1
+            spare = min(spare, most_in_flight - state.in_flight)
+            permits.append(key)
+    return Verdict.ADMITTED, spare, permits
+
+
+def free_permits(tx: Transaction, permits: str) -> None:
+    for key in permits.split("\n") if permits else ():
+        state = tx.gate(key)
+        state.in_flight = max(0, state.in_flight - 1)
+
+
+@operation
+def hold_gate(tx: Transaction, key: str, seconds: float) -> int:
+    state = tx.gate(key)
+    state.opens = max(state.opens, tx.now + (seconds if state.rate else max(seconds, _LEAST_FIRST_HOLD)))
+    state.accepted -= 1
+    return 1
+
+
+@operation
+def slow_gate(tx: Transaction, key: str, paced: int) -> int:
+    state, now = tx.gate(key), tx.now
+    if now - state.slowed < 0.5:
+        return 0
+    if now - state.slowed < 120:
+        # The provider's allowance was used up then and is again now, so what it accepted between is its rate.
+        measured = (state.accepted - state.accepted_then) / (now - state.slowed)
+        if measured <= 0:
+            state.rate, state.best = 2, 0
+        elif measured >= 0.9 * state.best:
+            state.best_at = now
+            state.rate = state.best = measured
+        elif now - state.best_at > 20:
+            state.rate, state.best = measured, 0
+    elif not paced:
+        state.rate, state.best = max(2, (state.accepted - state.old_mark) / max(1, now - state.old_marked)), 0
+    state.slowed, state.accepted_then = now, state.accepted
+    return 1
