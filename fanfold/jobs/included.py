@@ -58,7 +58,7 @@ class Included:
             return self.text(value)
         if "createContext" in value:
             raise InputError("`createContext` is for Python. In a job file, named values go under `inputs`.")
-        return {name: items if name == "schema" else self._attachments(items) for name, items in value.items()}
+        return {name: (self.data if name == "schema" else self._attachments)(items) for name, items in value.items()}
 
     def _attachments(self, value: Any) -> Any:
         if isinstance(value, list):

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
+import itertools
 import json
+import textwrap
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from fanfold.drivers.options import OPTION_NAMES
@@ -17,7 +22,26 @@ from fanfold.workflows.base import BUILT_IN, ROLES, built_in
 _TEXT = {"type": "string"}
 
 
+def _field_docstrings(model: type[BaseModel]) -> dict[str, str]:
+    """pydantic can read these itself, but would do so at every start of the program."""
+    docstrings = {}
+    for owner in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        [definition] = ast.parse(textwrap.dedent(inspect.getsource(owner))).body
+        for pair in itertools.pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    docstrings[name] = " ".join(text.split())
+    return docstrings
+
+
 class _Generator(GenerateJsonSchema):
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        made, model = super().model_schema(schema), schema["cls"]
+        for name, text in _field_docstrings(model).items():
+            if (field := model.model_fields.get(name)) and (key := field.alias or name) in made["properties"]:
+                made["properties"][key]["description"] = text
+        return made
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 

@@ -162,19 +162,20 @@ update_talk_state: Module = merge(
 )
 
 
-def _merge_step(context: Context) -> list[str]:
+def _notes(context: Context) -> str:
+    # With tags around the notes, small models copy them out instead of merging them.
     step = context["$merge"]
-    lines = ["The materials are notes, in order. Each was written about a part of the input."]
+    blocks = [f"Note on {each['label']}:\n{each['content']}" for each in step["notes"]]
     if "group" in context:
-        lines.append(f"They all belong to the group {as_text([context['group']])[1:-1]}.")
+        blocks.append(f"These notes all belong to the group {as_text([context['group']])[1:-1]}.")
     if not step["isFinal"]:
-        lines.append("There are more notes than these. Your reply will be merged with others: keep what that needs.")
+        blocks.append("There are more notes than these. Your reply will be merged with others: keep what that needs.")
     elif missing := step.get("missingRows"):
-        lines.append(f"Rows of the input that failed and have no note: {missing}.")
-    return lines
+        blocks.append(f"Rows of the input that failed and have no note: {missing}.")
+    return "\n\n".join(blocks)
 
 
-merge_notes: Module = {"materials": [lambda context: context["$merge"]["notes"]], "cue": [_merge_step]}
+merge_notes: Module = {"inputs": [_notes]}
 
 nullable_fields: Module = {"cue": ["Give null for a field that this part does not settle. Do not guess."]}
 

@@ -20,7 +20,6 @@ class Keys(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         defer_build=True,
-        use_attribute_docstrings=True,
     )
 
 

@@ -74,7 +74,7 @@ async def concat(run: Run, setup: Setup[ConcatOptions], context: Context) -> Wor
     joined = options.separator.join(results)
     metadata = {"chunksProcessed": len(chunks), "resultsCount": len(results), "parallel": options.parallel}
     if combine:
-        labels = [""] * (len(results) - len(batches)) + [describe_batch(batch) for batch in batches]
+        labels = ["an earlier part"] * (len(results) - len(batches)) + [describe_batch(batch) for batch in batches]
         notes = list(map(note, results, labels))
         with phase("combine", joined, "combine"):
             answer = await merge_all(run.scope("combine"), combine, shared, notes, is_final=True)

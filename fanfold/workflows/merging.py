@@ -17,15 +17,15 @@ if TYPE_CHECKING:
     from fanfold.engine.query import Answer
     from fanfold.engine.run import Run
 
-_TAG_TOKENS = 8
+_HEADING_TOKENS = 3
 
 
-def note(content: str, label: Any = "") -> Element:
-    return {"id": label, "content": content}
+def note(content: str, label: Any) -> Element:
+    return {"label": str(label), "content": content}
 
 
 def note_tokens(each: Element) -> int:
-    return estimate_tokens(each["content"]) + estimate_tokens(str(each["id"])) + _TAG_TOKENS
+    return estimate_tokens(each["content"]) + estimate_tokens(each["label"]) + _HEADING_TOKENS
 
 
 def _batches(notes: Sequence[Element], fit: int) -> list[list[Element]]:
@@ -64,6 +64,6 @@ async def merge_all(
         for position, said in enumerate(await question.ask_each(run, steps, f"level {level}"), 1):
             if isinstance(said, RowError):
                 raise said.inside(f"level {level}, merge {position} of {len(steps)}")
-            notes.append(note(said.output))
+            notes.append(note(said.output, f"part {position}"))
         notes += left_over
     return await merge_once(run, setup, context, notes, is_final=is_final, missing_rows=missing_rows)

@@ -15,7 +15,7 @@ from fanfold.prompts.modules import Context, Module, ModuleLike, merge
 from fanfold.results import WorkflowResult
 from fanfold.workflows.base import Options, Workflow, built_in, failure
 from fanfold.workflows.chunks import checked_chunks
-from fanfold.workflows.setup import Setup, answer_module
+from fanfold.workflows.setup import Setup, merging_module
 from fanfold.workflows.user import as_result, user_workflows
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ async def process(
     setup = _python_setup(merged, context, _checked_options(workflow, options), more)
     setup.on_text = on_text
     if combine is not None:
-        setup.combine = _python_setup(merge(combine, answer_module(merged)), context, Options())
+        setup.combine = _python_setup(merging_module(combine, merged), context, Options())
     return await _run(
         lambda run: workflow.function(run, setup, context),
         driver,

@@ -94,7 +94,8 @@ async def _node(run: Run, node: Mapping[str, Any], shared: _Shared) -> dict[str,
         shares = [leaves[start:stop] for start, stop in itertools.pairwise(bounds)]
         children = [{"leaves": share, "context": context, "isFinal": False, "missingRows": 0} for share in shares]
         places = [f"rows {share[0][0] + 1}-{share[-1][-1]}" for share in shares]
-        notes = [note(child["output"]) for child in await _map_nodes(run, children, shared, places)]
+        outputs = [child["output"] for child in await _map_nodes(run, children, shared, places)]
+        notes = list(map(note, outputs, places))
         answer = await merge_all(run, setup, context, notes, is_final=is_final, missing_rows=missing)
     if not is_final:
         return {"output": answer.content}
@@ -112,7 +113,7 @@ async def reduce(run: Run, setup: Setup[Any]) -> WorkflowResult | None:
         return await _plan(run, setup.merge_tokens)
 
     # A retry can only turn failed rows into good ones, so their count tells whether the plan still holds.
-    groups = await run.step("plan", plan, request=[total, failed])
+    groups = await run.step("plan", plan, request=[total, failed], harmless=True)
     roots = [
         {"leaves": leaves, "context": {} if group is None else {"group": group}, "isFinal": True, "missingRows": failed}
         for group, leaves in groups

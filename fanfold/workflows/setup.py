@@ -13,7 +13,7 @@ from fanfold.messages import Message
 from fanfold.prompts import builtin
 from fanfold.prompts.compiler import CompiledPrompt, Prompt
 from fanfold.prompts.expand import expand_for_job
-from fanfold.prompts.modules import Context, Module, merge, without
+from fanfold.prompts.modules import Context, Module, ModuleLike, merge, without
 from fanfold.prompts.parser import TagsOrJson, parse_reply
 from fanfold.prompts.render import render_messages
 from fanfold.prompts.structured import Expectation, expect, with_nullable_fields
@@ -153,9 +153,13 @@ class Setup(Generic[OptionsT]):
 _NULLABLE_CUE = Prompt(builtin.nullable_fields).compile({}).output
 
 
-def answer_module(module: Module) -> Module:
-    """What a combine step takes over from the workflow's module: the form of the answer."""
-    return {name: module[name] for name in ("schema", "outputFormat") if name in module}
+def merging_module(own: ModuleLike, inherited: Module) -> Module:
+    """A combine or reduce step's module, which takes the form of its answer from `inherited`.
+
+    Its request goes after the notes, where models heed it best.
+    """
+    module = merge(own, {name: inherited[name] for name in ("schema", "outputFormat") if name in inherited})
+    return merge({"cue": module.get("request")}, without(module, "request"))
 
 
 def _job_module(step: Mapping[str, Any]) -> Module:
@@ -186,8 +190,9 @@ def job_setup(spec: Mapping[str, Any], part: str = "workflow") -> Setup[Any]:
         if workflow.takes == "chunks":
             variables.append("chunk")
     elif part == "combine":
-        module = merge(module, answer_module(_job_module(spec)))
+        module = merging_module(module, _job_module(spec))
     else:
+        module = merging_module(module, {})
         variables = ["group"] if "by" in step else []
     expanded, sources = expand_for_job(module, spec.get("inputs", {}), variables)
     return Setup(

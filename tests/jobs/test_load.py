@@ -158,6 +158,7 @@ def test_an_included_file_in_another_encoding_is_not_guessed_at(path, encoding):
         lambda file: {"prompt": {"messages": [{"role": "user", "content": [{"type": "image", **file}]}]}},
         lambda file: {"prompt": {"inputs": [{"type": "image", "url": "https://example.com/a.png"}]}},
         lambda file: {"output": {"schema": file}},
+        lambda file: {"prompt": {"objective": "x", "schema": file}},
         lambda file: {"workflow": "concat", "combine": {"prompt": file}},
         lambda file: {"reduce": {"prompt": "x", "output": {"schema": file}}},
     ],

@@ -19,14 +19,14 @@ def job(**reduce):
 
 
 def merges(ran):
-    return [prompt for prompt in ran.prompts if prompt.startswith("Merge")]
+    return [prompt for prompt in ran.prompts if "Merge" in prompt]
 
 
 async def test_outputs_that_fit_take_one_query_which_names_their_rows():
     ran = await run_job(job(), [{"id": "a.md", "text": "@1"}, {"id": "b.md", "text": "@2"}])
     assert ran.closing.value["output"] == "@1 @2"
     [prompt] = merges(ran)
-    assert '<material id="b.md">\n@2' in prompt
+    assert prompt.endswith("Note on b.md:\n@2\n\nMerge.")
 
 
 @pytest.mark.parametrize(("count", "tokens"), [(1, 1), (2, 1), (3, 1), (50, 60), (450, 1)])
@@ -39,8 +39,8 @@ async def test_the_tree_reads_every_row_once_in_order_even_if_no_output_fits(cou
 
 async def test_no_prompt_holds_more_of_the_notes_than_fits():
     ran = await run_job(job(tokens=300), rows(100), lambda prompt, _: "word " * 40)
-    notes = [prompt[prompt.index("<material") : prompt.rindex("</material>")] for prompt in merges(ran)]
-    assert len(notes) > 20
+    notes = [prompt[prompt.index("Note on") : prompt.rindex("word")] for prompt in merges(ran)]
+    assert len(notes) > 15
     assert max(map(estimate_tokens, notes)) <= 300
 
 
@@ -48,7 +48,7 @@ async def test_reduce_says_how_many_rows_it_lacks_and_takes_them_in_after_a_retr
     failing = {"@7", "@8"}
 
     def model(prompt, options):
-        return REFUSED if prompt.startswith("Note") and marks(prompt) in failing else marks(prompt)
+        return REFUSED if prompt.startswith("Note.") and marks(prompt) in failing else marks(prompt)
 
     async with started(job(tokens=30), rows(60), model) as (ran, retry):
         assert ran.closing.value["metadata"]["missingRows"] == 2
@@ -67,7 +67,7 @@ async def test_with_no_good_row_there_is_nothing_to_reduce():
 
 async def test_a_failed_merge_fails_the_step_and_names_its_rows():
     def model(prompt, options):
-        return REFUSED if prompt.startswith("Merge") and marks(prompt) == "@4" else marks(prompt)
+        return REFUSED if "Merge" in prompt and marks(prompt) == "@4" else marks(prompt)
 
     ran = await run_job(job(tokens=1), rows(6), model)
     assert str(ran.closing.error) == "rows 5-5: Refused."
@@ -78,15 +78,13 @@ async def test_by_a_field_of_the_row_gives_an_answer_for_each_value():
     wanted = {team: " ".join(f"@{n}" for n in range(first, 30, 3)) for first, team in enumerate("abc")}
     assert ran.closing.value["data"] == wanted
     assert ran.closing.value["output"].startswith(f"## a\n\n{wanted['a']}\n\n## b")
-    assert all(prompt.startswith("Merge for b.") for prompt in merges(ran) if "@1\n" in prompt)
+    assert {prompt.splitlines()[-1] for prompt in merges(ran) if "@1" in prompt.split()} == {"Merge for b."}
 
 
 async def test_by_a_field_of_the_data_keeps_the_rows_that_lack_it():
     def model(prompt, options):
         return (
-            marks(prompt)
-            if prompt.startswith("Merge")
-            else f"<mood>ok</mood>{marks(prompt)}".replace("<mood>ok</mood>@1", "@1")
+            marks(prompt) if "Merge" in prompt else f"<mood>ok</mood>{marks(prompt)}".replace("<mood>ok</mood>@1", "@1")
         )
 
     ran = await run_job({**job(by="mood"), "output": {}}, rows(3), model)

@@ -164,7 +164,7 @@ async def test_combine_gives_one_valid_answer_from_chunk_answers_that_may_be_nul
     assert ran.values[0]["data"] == {"who": "@033"}
     assert [request.schema == SCHEMA for request in ran.driver.requests].count(True) == 1
     assert ran.driver.requests[-1].schema == SCHEMA
-    assert ran.prompts[-1].startswith("Merge r.")
+    assert ran.prompts[-1].endswith("Merge r.")
 
 
 async def test_combine_is_skipped_for_one_chunk_whose_answer_must_then_be_complete():
