@@ -29,7 +29,8 @@ async def follow(client: AsyncClient, handle: AsyncJobHandle, output: OutputFlag
         if status is None:
             return Exit.INTERRUPTED
         if status.status in ("succeeded", "failed"):
-            await _deliver(handle, status, output, as_json=as_json)
+            with client._store.waiting_out_outages():
+                await _deliver(handle, status, output, as_json=as_json)
     except JobNotFound:
         say(f"Error: Job {handle.id} is gone: it was deleted, or Redis came back without its data. Run it again.")
         return Exit.FAILED

@@ -36,6 +36,7 @@ def show_logs(*, service: bool = False, level: str | None = None, as_json: bool 
     settings = load_settings(log_level=level, log_json=as_json or None)
     handler = _Handler(as_json=settings.log_json, stamped=service)
     logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(service)
     logging.getLogger("fanfold").setLevel((settings.log_level or ("info" if service else "warning")).upper())
     if settings.log_level != "debug":
         handler.addFilter(_is_news)

@@ -100,10 +100,6 @@ class AsyncClient:
         try:
             await self._drain(self.settings.grace_seconds)
         finally:
-            for _, task in self._running.values():
-                task.cancel()
-            if self._running:
-                await asyncio.wait([task for _, task in self._running.values()])
             await self._store.close()
 
     async def __aenter__(self) -> Self:
@@ -189,8 +185,14 @@ class AsyncClient:
             await self._store.reap(self.settings.lease_seconds)
 
     async def _drain(self, seconds: float) -> None:
+        """Calls in flight are abandoned after `seconds`, or when this is cancelled."""
         self._is_closing = True
-        await asyncio.gather(*(runner.drain(seconds) for runner, _ in self._running.values()))
+        running, self._running = self._running.values(), {}
+        try:
+            await asyncio.gather(*(runner.drain(seconds) for runner, _ in running))
+        finally:
+            if tasks := [task for _, task in running if task.cancel()]:
+                await asyncio.wait(tasks)
 
 
 def _rows(source: Any, options: ReadOptions, report: ReadReport) -> Iterable[Row] | None:

@@ -59,21 +59,22 @@ class AsyncJobHandle:
             stop_listening()
 
     async def _follow(self, changed: asyncio.Event, on_progress: Callable[[JobStatus], None] | None) -> None:
-        store, last_reaped = self._store, time.monotonic()
+        store, last_reaped, lease_seconds = self._store, time.monotonic(), self._client.settings.lease_seconds
         while True:
             changed.clear()
             record = await find_job(store, self.id)
             is_running_here = await self._client._keep_running(record, changed.set)
             if record.status != "running" and not is_running_here and self._is_settled(record):
                 return
-            if time.monotonic() - last_reaped > 1:
+            if time.monotonic() - last_reaped > min(1, lease_seconds / 4):
                 # With no worker left, nobody else would find that the calls in flight are lost.
-                await store.reap(self._client.settings.lease_seconds)
+                await store.reap(lease_seconds)
                 last_reaped = time.monotonic()
             if on_progress:
                 on_progress(await read_status(store, self.id, with_result=False))
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _LOOK_SECONDS)
+                async with asyncio.timeout(_LOOK_SECONDS):
+                    await changed.wait()
 
     @staticmethod
     def _is_settled(record: JobRecord) -> bool:

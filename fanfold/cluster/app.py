@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -9,6 +10,8 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from celery import Celery
 from celery.backends.redis import RedisBackend
 from celery.concurrency.thread import TaskPool
+from kombu.exceptions import OperationalError
+from redis.exceptions import RedisError
 
 QUEUE = "queue"
 _SOCKET_SECONDS = 3
@@ -23,6 +26,11 @@ class _ChordBackend(RedisBackend):
 
     def on_task_call(self, producer: Any, task_id: str) -> None:
         pass
+
+    def on_chord_part_return(self, *arguments: Any, **options: Any) -> None:
+        # The end of a chord is only a hint, and the store reports trouble with Redis.
+        with contextlib.suppress(RedisError, OperationalError):
+            super().on_chord_part_return(*arguments, **options)
 
     def add_pending_result(self, result: Any, *_: Any, **__: Any) -> Any:
         return result
@@ -85,6 +93,7 @@ def make_app(redis_url: str, namespace: str) -> Celery:
             "broker_transport_options": {
                 "global_keyprefix": prefix,
                 "priority_steps": [0],
+                "ack_emulation": False,
                 "socket_timeout": _SOCKET_SECONDS,
                 "socket_connect_timeout": _SOCKET_SECONDS,
                 "health_check_interval": _SOCKET_SECONDS,

@@ -82,7 +82,7 @@ class Exchange:
             if self.row.stopping or self.row.halted:
                 self.runner.slots.free()
                 raise HandBack
-            if (server := servers.take()) is None:
+            if (server := servers.take(self.query.spells)) is None:
                 self.runner.slots.free()
                 await self._wait(line.turn_back("provider outage", servers.seconds_to_probe()))
                 continue
@@ -179,7 +179,7 @@ class Exchange:
         elif error.fault in ("transient", "unreachable"):
             spell = self.server.failed(number, error)
             if self.runner.direct or not servers.given_up():
-                query.spells.append(spell)
+                query.spells.append(servers.blame(spell, query.spells))
             elif error.fault == "unreachable":
                 error.fault = "account"
             else:

@@ -83,6 +83,10 @@ class OpenJob:
             del self._maps[next(iter(self._maps))]
         return self._maps.setdefault(map_id, OpenMap(workflow, shared, stored[0], top, path))
 
+    def forget_maps(self) -> None:
+        """A store that has lost a map gives its rows other numbers when it is opened again."""
+        self._maps.clear()
+
     def model(self, role: str) -> str:
         if name := self.plan.models.get(role) or self.plan.models.get("default"):
             return name

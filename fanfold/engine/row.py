@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
 from collections import deque
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -25,7 +26,7 @@ class HandBack(BaseException):
 class Row:
     __slots__ = (
         *("_activity", "_parked", "_under_way", "_watching", "claim", "crashes", "generation", "halted", "job"),
-        *("journal", "log_entries", "ready", "stopping", "task", "top", "working"),
+        *("journal", "log_entries", "ready", "stopping", "task", "top", "trial", "working"),
     )
 
     def __init__(self, job: OpenJob, claim: Claim, top: int, journal: dict[str, bytes], crashes: int) -> None:
@@ -34,6 +35,8 @@ class Row:
         self.top = top
         self.journal = journal
         self.crashes = crashes
+        self.trial: contextlib.ExitStack | None = None
+        """What it holds while it is suspected of killing runners."""
         self.generation = job.record.generation
         self.log_entries: deque[dict[str, Any]] | None = None
         self.task: asyncio.Task[None] | None = None
@@ -67,6 +70,8 @@ class Row:
             # It got further than last time, so it is not what stopped that runner.
             self.crashes = 0
             self.job.store.set_crashes(self.claim, 0)
+            if self.trial:
+                self.trial.close()
 
     def log(self, level: str, message: str, context: str) -> None:
         if self.log_entries is None:

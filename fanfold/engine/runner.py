@@ -27,15 +27,15 @@ from fanfold.engine.registry import MissingPlugin, Workflow
 from fanfold.engine.row import Row
 from fanfold.engine.run import Run
 from fanfold.engine.servers import Servers
+from fanfold.engine.suspects import FATAL_CRASHES, Suspects
 from fanfold.engine.waiting import Slots
 from fanfold.errors import FanfoldError, RowError
 from fanfold.settings import Settings
 from fanfold.store.interface import Store
-from fanfold.store.types import SUSPECT_CRASHES, Claim, ClaimedRow
+from fanfold.store.types import Claim, ClaimedRow
 
-# A suspect row is failed when it has been running, apart from other suspects, at two more crashes.
-_FATAL_CRASHES = SUSPECT_CRASHES + 2
 _HEARTBEATS_PER_LEASE = 10
+_RELEASE_SECONDS = 5.0
 _NUMBERS = re.compile(r"\d[\d,.]*")
 
 log = logging.getLogger("fanfold")
@@ -84,7 +84,7 @@ class Runner:
         self._tasks: set[asyncio.Task[None]] = set()
         self._throttled = 0
         self._claiming = 0
-        self._suspects_turn = asyncio.Lock()
+        self._suspects = Suspects(self)
         self._failure: asyncio.Future[None]
         self._chores: set[asyncio.Task[None]] = set()
 
@@ -103,15 +103,16 @@ class Runner:
             finally:
                 self.stopping = True
                 stop_listening()
-                for row in self._rows():
+                for row in self.rows():
                     row.ready = True
                     row.halt()
                 for chore in self._chores:
                     chore.cancel()
                 await asyncio.sleep(0)
                 # A store that is away frees the lease by itself, in time.
+                seconds = 0 if self.store.outage else _RELEASE_SECONDS
                 with contextlib.suppress(TimeoutError, FanfoldError):
-                    await asyncio.wait_for(self.store.release_lease(self.lease.id), self.settings.lease_seconds / 2)
+                    await asyncio.wait_for(self.store.release_lease(self.lease.id), seconds)
                 for provider in self._providers.values():
                     provider.limiter.close()
                 for driver in self._opened_drivers:
@@ -120,10 +121,7 @@ class Runner:
     async def drain(self, seconds: float) -> None:
         """Take nothing new, let attempts and steps in flight finish, and hand every row back."""
         self.stopping = True
-        for row in self._rows():
-            row.stop()
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=seconds)
+        await self.hand_back(self.rows(), seconds)
 
     def spawn(self, chore: Coroutine[Any, Any, None]) -> None:
         """Run background work for as long as the runner does. If it raises, so does `until`."""
@@ -262,7 +260,7 @@ class Runner:
     async def _run_workflow(self, row: Row, opened: OpenMap, given: Any) -> Outcome:
         if not opened.workflow:
             return Outcome(None)
-        if row.crashes >= _FATAL_CRASHES:
+        if row.crashes >= FATAL_CRASHES:
             message = f"The process running this row died {row.crashes} times, so it is not run again."
             await self.store.set_crashes(row.claim, 0)
             return Outcome(id_of(given), error=RowError(message, kind="crash"))
@@ -273,15 +271,11 @@ class Runner:
                 raise
             return Outcome(id_of(given), error=as_row_error(error))
         run = Run(row, f"{opened.path}/{row.claim.row - opened.first}" if opened.path else "")
-        if row.crashes < SUSPECT_CRASHES:
+        if not self._suspects.must_wait(row):
             return await run_to_outcome(run, function, given, shared)
-        with self.throttling():
-            await self._suspects_turn.acquire()
-        try:
-            await self.store.set_crashes(row.claim, row.crashes + 1)
+        with contextlib.ExitStack() as row.trial:
+            await self._suspects.admit(row, row.trial)
             return await run_to_outcome(run, function, given, shared)
-        finally:
-            self._suspects_turn.release()
 
     async def _give_up(self, row: Row, outcome: Outcome | None) -> None:
         if row.crashes:
@@ -298,8 +292,15 @@ class Runner:
         example = codec.encode({"kind": error.kind, "row": outcome.id, "message": str(error)[:1000]})
         await self.store.end_row(row.claim, stored, cause, example)
 
-    def _rows(self) -> list[Row]:
+    def rows(self) -> list[Row]:
         return [row for job in self.jobs.values() for row in job.rows]
+
+    async def hand_back(self, rows: list[Row], seconds: float | None = None) -> None:
+        """Give rows up once their attempts and steps in flight are saved, and wait for that."""
+        for row in rows:
+            row.stop()
+        if tasks := {row.task for row in rows if row.task}:
+            await asyncio.wait(tasks, timeout=seconds)
 
     # The lease
 
@@ -318,6 +319,8 @@ class Runner:
                 log.warning("This process has lost its lease. Its rows go back, and its answers still count.")
                 lost = self.lease.id
                 await self.lease.take()
+                for job in self.jobs.values():
+                    job.forget_maps()
                 self.spawn(self._retire(lost))
             await asyncio.gather(*(job.refresh() for job in self.jobs.values()))
             self.on_change("")
@@ -325,11 +328,8 @@ class Runner:
             self.jobs = {job.id: job for job in self.jobs.values() if job.rows or job.id in running}
 
     async def _retire(self, lease: str) -> None:
-        rows = [row for row in self._rows() if row.claim.runner == lease]
-        for row in rows:
-            row.stop()
-        if tasks := {row.task for row in rows if row.task}:
-            await asyncio.wait(tasks, timeout=self.settings.lease_seconds / 2)
+        rows = [row for row in self.rows() if row.claim.runner == lease]
+        await self.hand_back(rows, self.settings.lease_seconds / 2)
         await self.store.release_lease(lease)
 
     def _report(self) -> bytes:

@@ -18,6 +18,7 @@ _PATIENCE_IF_NEVER_HEARD = 30.0
 class Spell:
     """The failures of one server since it last answered. If they prove to be an outage, none costs an attempt."""
 
+    server: Server
     outage: bool = False
 
 
@@ -26,7 +27,7 @@ class Server:
         self.url = url
         self.in_flight = 0
         self.heard = False
-        self.spell = Spell()
+        self.spell = Spell(self)
         self.down_since = 0.0
         self.next_probe = 0.0
         self.last_error = ""
@@ -49,7 +50,7 @@ class Server:
         self._last_answered = max(self._last_answered, number)
         if self._failed or self.down_since:
             self._failed = {failed for failed in self._failed if failed > self._last_answered}
-            self.spell, self.down_since, self._probe_seconds = Spell(), 0.0, _FIRST_PROBE_SECONDS
+            self.spell, self.down_since, self._probe_seconds = Spell(self), 0.0, _FIRST_PROBE_SECONDS
 
     def failed(self, number: int, error: DriverError) -> Spell:
         self.last_error = str(error)
@@ -76,10 +77,13 @@ class Servers:
         self._all = [Server(url) for url in urls]
         self._patience = patience
 
-    def take(self) -> Server | None:
-        """One that is due a probe, else the healthy one with the fewest calls in flight. None in an outage."""
+    def take(self, spells: list[Spell]) -> Server | None:
+        """One that is due a probe, else the healthy one with the fewest calls in flight. None in an outage.
+
+        A query that has met `spells` goes first to the healthy servers that it has not tried.
+        """
         best = None
-        for server in self._all:
+        for server in (spells and self._untried(spells)) or self._all:
             if not server.down_since:
                 best = server if best is None or server.in_flight < best.in_flight else best
             elif (now := time.monotonic()) >= server.next_probe or self.given_up():
@@ -89,6 +93,14 @@ class Servers:
         if best:
             best.in_flight += 1
         return best
+
+    def blame(self, spell: Spell, earlier: list[Spell]) -> Spell:
+        """A query's failure is the server's own, and so free, while a healthy one remains for it to try."""
+        return Spell(spell.server, outage=True) if self._untried([*earlier, spell]) else spell
+
+    def _untried(self, spells: list[Spell]) -> list[Server]:
+        tried = {spell.server for spell in spells}
+        return [server for server in self._all if not server.down_since and server not in tried]
 
     def seconds_to_probe(self) -> float:
         return min(server.next_probe for server in self._all) - time.monotonic()
