@@ -88,7 +88,9 @@ def _chain(count):
 
 
 def _loop(count):
-    nodes = {"total": {"value": 0, "update": ":last"}, "last": {**_plus_one(":total"), "isResult": True}}
+    # Ten nodes a round, so that the smaller loop takes long enough to be timed.
+    nodes = {f"n{index}": _plus_one(":total") for index in range(9)}
+    nodes |= {"total": {"value": 0, "update": ":last"}, "last": {**_plus_one(":total"), "isResult": True}}
     yield json.dumps({"version": 0.5, "loop": {"count": count}, "nodes": nodes})
 
 
