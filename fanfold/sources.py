@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from fanfold import values
@@ -145,7 +146,8 @@ def _compile_step(step: str) -> Step:
     return lambda value: function(value, argument) if applies(value) else as_key(value)
 
 
-def compile_path(steps: Iterable[str], *, functions: bool = True) -> Step:
+@lru_cache(maxsize=4096)
+def compile_path(steps: tuple[str, ...], *, functions: bool = True) -> Step:
     """A function that takes a value and follows the steps into it."""
     compiled = [_compile_step(step) if functions else _compile_key(step) for step in steps]
     if len(compiled) == 1:
@@ -168,7 +170,7 @@ class Source:
         self.text = text
         self.node, *steps = _CUT.split(text[1:])
         self.steps = tuple(steps)
-        self._follow = compile_path(steps)
+        self._follow = compile_path(self.steps)
 
     def resolve(self, scope: Mapping[str, Any]) -> Any:
         """The value that this source names among the nodes' results in `scope`, or UNDEFINED."""

@@ -11,9 +11,9 @@ from fanfold.codec import UNDEFINED
 from fanfold.errors import GraphError, suggest
 from fanfold.graph.limits import MAX_NESTING, MAX_NODES, MAX_RETRIES, MAX_ROUNDS
 from fanfold.graph.model import MAP_INDEX, Concurrency, Console, Graph, Loop, Node, StaticNode
-from fanfold.graph.resolvers import Reads, Resolver, compile_output
+from fanfold.graph.resolvers import Reads, Resolver, compile_output, compile_result_path
 from fanfold.graph.schema import COMPUTED_NODE_KEYS, GRAPH_KEYS, STATIC_NODE_KEYS
-from fanfold.sources import Source, compile_path, parse_source
+from fanfold.sources import Source, parse_source
 from fanfold.values import is_missing, is_number, is_truthy, or_default, ordered_keys, to_number, to_text
 
 NESTING_AGENTS = ("nestedAgent", "mapAgent")
@@ -80,12 +80,13 @@ class _Compiler:
                 raise inside_node(name, error) from None
         if not nodes:
             raise GraphError("the graph has no computed node. Give at least one node an 'agent'.")
-        _refuse_cycles(nodes)
 
         dependents: dict[str, list[Node]] = {}
         for node in nodes.values():
             for name in node.awaited:
                 dependents.setdefault(name, []).append(node)
+        wait_counts = {node.name: sum(name in nodes for name in node.awaited) for node in nodes.values()}
+        _refuse_cycles(nodes)
         users = {static.update.node: static.name for static in statics.values() if static.update}
         users |= {name: waiting[0].name for name, waiting in dependents.items()}
         return Graph(
@@ -97,7 +98,7 @@ class _Compiler:
             loop=_loop(written.get("loop")),
             concurrency=compile_concurrency(written.get("concurrency", UNDEFINED)),
             dependents=dependents,
-            wait_counts={node.name: sum(name in nodes for name in node.awaited) for node in nodes.values()},
+            wait_counts=wait_counts,
             undeclared={name: user for name, user in users.items() if name not in listed},
         )
 
@@ -210,6 +211,10 @@ def _refuse_positional_inputs(inputs: Any) -> None:
 
 
 def _refuse_cycles(nodes: Mapping[str, Node]) -> None:
+    # Most graphs list each node after those that it reads, and then there can be no cycle.
+    places = {name: place for place, name in enumerate(nodes)}
+    if all(places.get(name, -1) < places[node.name] for node in nodes.values() for name in node.awaited):
+        return
     try:
         graphlib.TopologicalSorter({node.name: node.awaited for node in nodes.values()}).prepare()
     except graphlib.CycleError as error:
@@ -260,7 +265,7 @@ def _repeat_until(written: Written | None) -> Resolver | None:
     path = written["exists"]
     if not isinstance(path, str) or not path.startswith("."):
         raise GraphError("'repeatUntil' needs a path into the result, as in repeatUntil: {exists: .text}.")
-    return compile_path(path.split(".")[1:], functions=False)
+    return compile_result_path(path, functions=False)
 
 
 def _console(written: Any) -> Console | None:

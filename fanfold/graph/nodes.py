@@ -86,7 +86,7 @@ async def with_clock(run: Run, node: Node, scope: Scope) -> Scope:
     async def now() -> int:
         return read_clock()
 
-    return {**view(scope, node.awaited), NOW: await run.step("clock", now)}
+    return {**view(scope, node.awaited), NOW: await run.step("clock", now, harmless=True)}
 
 
 def _task(node: Node, scope: Scope, program: Program, depth: int) -> Task:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fanfold.errors import NodeError
@@ -21,12 +22,18 @@ Resolver = Callable[[Any], Any]
 def _compile(shape: Any, compile_text: Callable[[str], Resolver | None]) -> Resolver:
     """Arrays and objects are made afresh each time, since JavaScript compares them by identity."""
     if isinstance(shape, dict):
-        entries = [(key, _compile(item, compile_text)) for key, item in shape.items()]
-        return lambda scope: {key: resolve(scope) for key, resolve in entries}
+        return partial(_make_object, {key: _compile(item, compile_text) for key, item in shape.items()})
     if isinstance(shape, list):
-        items = [_compile(item, compile_text) for item in shape]
-        return lambda scope: [resolve(scope) for resolve in items]
+        return partial(_make_array, [_compile(item, compile_text) for item in shape])
     return (compile_text(shape) if isinstance(shape, str) else None) or (lambda _: shape)
+
+
+def _make_object(entries: dict[str, Resolver], scope: Any) -> dict[str, Any]:
+    return {key: resolve(scope) for key, resolve in entries.items()}
+
+
+def _make_array(items: list[Resolver], scope: Any) -> list[Any]:
+    return [resolve(scope) for resolve in items]
 
 
 class Reads:
@@ -59,7 +66,12 @@ class Reads:
 
 def compile_output(shape: Any) -> Resolver:
     """A function of a node's result, in which each string that starts with a dot is a path into that result."""
-    return _compile(shape, lambda text: compile_path(text.split(".")[1:]) if text.startswith(".") else None)
+    return _compile(shape, lambda text: compile_result_path(text) if text.startswith(".") else None)
+
+
+def compile_result_path(path: str, *, functions: bool = True) -> Resolver:
+    """Unlike a source, such a path is cut at every dot."""
+    return compile_path(tuple(path.split(".")[1:]), functions=functions)
 
 
 def bounded(text: str) -> str:

@@ -60,7 +60,7 @@ class GraphJob:
     async def run_row(self, run: Run, row: Mapping[str, Any]) -> dict[str, Any]:
         given, fields = self.inject, row["fields"]
         if needs_extraction(fields):
-            fields = await run.step("$document", partial(extract, fields))
+            fields = await run.step("$document", partial(extract, fields), harmless=True)
         try:
             if fields is not None:
                 given = given | {"row": self._row_value(row["id"], plain(fields)), MAP_INDEX: row_number(run)}

@@ -50,8 +50,8 @@ def choose_model(run: Run, task: Task, agent: str) -> str | Driver:
         return _checked(run, task, model_name(agent, task.params), None, None)
     if key and not STAND_IN.search(to_text(key)):
         raise NodeError(UNTRACEABLE_KEY, kind="secret")
-    secrets = program.secrets(run)
     provider = program.providers.get(to_text(url))
+    secrets = program.secrets(run) if key or not provider else {}
     own_url = base_url(reveal(to_text(url), secrets)) if url and not provider else None
     if own_url and (provider := provider_for_url(own_url, run.settings)):
         own_url = None
