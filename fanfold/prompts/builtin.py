@@ -101,6 +101,7 @@ analyze_for_summary: Module = {
         "- Overview: the main subjects and claims.",
         "- Metadata: dates, keywords and references.",
     ],
+    "cue": ["Now write the report on the text so far."],
 }
 
 content_summarize: Module = merge(
@@ -109,6 +110,7 @@ content_summarize: Module = merge(
         "objective": ["Summarize the text."],
         "instructions": ["Condense each new chunk and work it into the summary, which must read as one text."],
         "preparationNote": [_analysis],
+        "cue": ["Now summarize the text so far."],
     },
 )
 

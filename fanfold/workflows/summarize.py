@@ -38,7 +38,7 @@ async def summarize(run: Run, setup: Setup[SummarizeOptions], context: Context) 
         unguided = dataclasses.replace(setup, sources=(), on_text=None)
         report = (await fold(run, unguided, _ANALYSIS, {"chunks": context["chunks"]}, "analysis", 0)).content
 
-    prompt = setup.prompt(builtin.content_summarize, builtin.stream_processing)
+    prompt = setup.prompt(builtin.stream_processing, builtin.content_summarize)
     guided = {**context, "analysisReport": report, "targetTokens": options.target_tokens}
     answer = await fold(run, setup, prompt, guided, "summarization", start)
     result = setup.result(
