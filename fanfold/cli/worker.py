@@ -55,7 +55,11 @@ async def _serve(slots: int, plugins: list[str], supervised: bool) -> None:
 
     settings, stop, loop = load_settings(), asyncio.Event(), asyncio.get_running_loop()
     load_plugins([*settings.plugins, *plugins])
-    worker = Worker(settings, slots)
+    worker, notifier = Worker(settings, slots), None
+    if settings.webhook:
+        from fanfold.client.notices import Notifier
+
+        notifier = Notifier(worker.store, settings.webhook)
 
     def begin_to_stop() -> None:
         log.info("Stopping once the calls in flight are saved, within %g s.", settings.grace_seconds)
@@ -67,6 +71,8 @@ async def _serve(slots: int, plugins: list[str], supervised: bool) -> None:
 
     def ready() -> None:
         gc.freeze()
+        if notifier:
+            worker.runner.spawn(notifier.watch())
         log.info("Worker ready on %s, with %s slots.", worker.store.place, slots)
 
     serving = asyncio.create_task(worker.serve(stop, ready))

@@ -49,6 +49,12 @@ class AsyncClient:
         self._running: dict[str, tuple[Runner, asyncio.Task[None]]] = {}
         self._live_drivers: dict[str, Mapping[str, Driver]] = {}
         self._is_closing = False
+        self._notifier = None
+        # On a cluster the workers deliver.
+        if self.settings.webhook and not self._store.on_cluster:
+            from fanfold.client.notices import Notifier
+
+            self._notifier = Notifier(self._store, self.settings.webhook)
 
     async def submit(
         self,
@@ -99,10 +105,14 @@ class AsyncClient:
         """Embedded jobs stop once their calls in flight are saved. Submit or resume them to go on."""
         try:
             await self._drain(self.settings.grace_seconds)
+            if self._notifier:
+                await self._notifier.close()
         finally:
             await self._store.close()
 
     async def __aenter__(self) -> Self:
+        if self._notifier:
+            self._notifier.start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -166,6 +176,8 @@ class AsyncClient:
         """Embedded, see that a running job has a runner in this process. Gives whether it has."""
         if self._store.on_cluster:
             return False
+        if self._notifier:
+            self._notifier.start()
         if record.id in self._running and (task := self._running[record.id][1]).done():
             del self._running[record.id]
             task.result()

@@ -1,0 +1,178 @@
+"""What a schedule is to run, and when: the same keys from a command, a file or Python."""
+
+from __future__ import annotations
+
+import dataclasses
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from fanfold.client.options import RunOptions
+from fanfold.documents.files import STANDARD_INPUT, is_pattern
+from fanfold.documents.remote import is_url
+from fanfold.documents.rows import ReadOptions, ReadReport, Row, python_rows, read_rows
+from fanfold.errors import InputError, explain
+from fanfold.jobs import Job, load_job
+from fanfold.schedules.timing import Timing
+from fanfold.settings import Settings
+
+
+def _paths(value: Any) -> Any:
+    listed = [value] if isinstance(value, str | Path) else value
+    return [_path(each) for each in listed] if isinstance(listed, list | tuple) else listed
+
+
+def _path(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
+
+
+def _names(value: Any) -> Any:
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+def _text(value: Any) -> Any:
+    """`every: 60` is then refused for its missing unit, not for its type."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+class Definition(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, alias_generator=to_camel, populate_by_name=True)
+
+    job: Annotated[str | dict[str, Any], BeforeValidator(_path)]
+    """A job file, which is read for each run, or the job itself."""
+    input: Annotated[list[str], BeforeValidator(_paths)] = Field(default_factory=list)
+    rows: list[Any] | None = None
+    """Fixed rows, in place of `input`."""
+    cron: str | None = None
+    every: Annotated[str | None, BeforeValidator(_text)] = None
+    timezone: str = "UTC"
+    overlap: bool = False
+    catch_up: bool = True
+    only_new: bool = False
+    from_now: bool = False
+    paused: bool = False
+
+    model: str | None = None
+    values: dict[str, Any] = Field(default_factory=dict, alias="set")
+    id_column: str | None = Field(default=None, alias="id")
+    limit: int | None = None
+    sample: int | None = None
+    ids: Annotated[list[str | int] | None, BeforeValidator(_names)] = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    concurrency: int | None = None
+    rpm: float | None = None
+    tpm: float | None = None
+    budget: float | None = None
+    priority: int | None = None
+    max_failure_rate: float | None = None
+    cache: bool = False
+    batch: bool = False
+
+    out: Annotated[str | None, BeforeValidator(_path)] = None
+    keep: Annotated[list[str], BeforeValidator(_names)] = Field(default_factory=list)
+    reduce_out: Annotated[str | None, BeforeValidator(_path)] = None
+
+    folder: Annotated[str, BeforeValidator(_path)] = ""
+    """What relative paths start from, wherever the scheduler runs."""
+    confined: bool = False
+    """It came from someone who may not name this machine's files."""
+
+    @staticmethod
+    def parse(given: Mapping[str, Any]) -> Definition:
+        """A key whose value is None counts as not given."""
+        try:
+            definition = Definition.model_validate({key: value for key, value in given.items() if value is not None})
+        except ValidationError as error:
+            known = [field.alias or name for name, field in Definition.model_fields.items()]
+            raise InputError(explain(error, known)) from None
+        definition = definition.model_copy(update={"only_new": definition.only_new or definition.from_now})
+        definition._check()
+        return definition
+
+    def _check(self) -> None:
+        _ = self.timing, self.run_options, self._read_options(self.limit)
+        paths = [path for path in (self.job, *self.input, self.out, self.reduce_out) if isinstance(path, str)]
+        if self.confined and paths:
+            raise InputError(
+                "A schedule that is sent to a server cannot name a path. Give the job and rows themselves."
+            )
+        if any(path in (STANDARD_INPUT, "/dev/stdin", "/dev/stdout") or not path or "\0" in path for path in paths):
+            raise InputError("A schedule needs real paths: nobody is there to feed it or to read what it prints.")
+        if self.input and self.rows is not None:
+            raise InputError("Give either input files or rows, not both.")
+        if self.only_new and not self.has_rows:
+            raise InputError("--only-new chooses among the rows of an INPUT, and there is none.")
+        if self.only_new and self.overlap:
+            raise InputError("--only-new cannot go with --overlap: two runs would pay for the same rows.")
+
+    @property
+    def timing(self) -> Timing:
+        return Timing.parse(self.cron, self.every, self.timezone)
+
+    @property
+    def run_options(self) -> RunOptions:
+        return RunOptions(**{field.name: getattr(self, field.name) for field in dataclasses.fields(RunOptions)})
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.input) or self.rows is not None
+
+    @property
+    def remembers_rows(self) -> bool:
+        """A run that a budget cuts short leaves the rest to the next, which must know what that is."""
+        return self.has_rows and (self.only_new or self.budget is not None)
+
+    def locate(self, path: str) -> str:
+        # Not pathlib, which drops the final slash that marks an output folder.
+        return path if is_url(path) else os.path.join(self.folder, os.path.expanduser(path))  # noqa: PTH111, PTH118
+
+    def load(self, settings: Settings, *, on_cluster: bool) -> Job:
+        return load_job(
+            Path(self.locate(self.job)) if isinstance(self.job, str) else self.job,
+            settings=settings,
+            model=self.model,
+            values=self.values,
+            on_cluster=on_cluster,
+            confined=self.confined,
+        )
+
+    def read(self, report: ReadReport, *, on_cluster: bool) -> Iterator[Row] | None:
+        """The rows as they are now. With `only_new`, the limit is left to whoever has picked out the new ones."""
+        options = self._read_options(None if self.only_new else self.limit, extracts_here=not on_cluster)
+        if self.rows is not None:
+            return python_rows(self.rows, options)
+        return read_rows([self._locate_input(path) for path in self.input], options, report) if self.input else None
+
+    def _locate_input(self, path: str) -> str:
+        located = self.locate(path)
+        if located.startswith(self.folder) and is_pattern(located) and is_pattern(located[len(self.folder) :]):
+            return glob.escape(self.folder) + located[len(self.folder) :]
+        return located
+
+    def _read_options(self, limit: int | None, *, extracts_here: bool = False) -> ReadOptions:
+        # Ids are then the paths as they were typed, as `fanfold run` gives them.
+        are_relative = all(is_url(path) or not path.startswith(("/", "~")) for path in self.input)
+        root = Path(self.folder) if are_relative and self.input else None
+        return ReadOptions(
+            id_column=self.id_column,
+            limit=limit,
+            sample=self.sample,
+            ids=self.ids,
+            encoding=self.encoding,
+            sheet=self.sheet,
+            root=root,
+            extracts_here=extracts_here,
+        )
+
+
+def check_name(name: object) -> None:
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]{0,63}", name)):
+        raise InputError(f"A schedule's name is up to 64 letters, digits, '_', '.' and '-', so {name!r} cannot be one.")

@@ -1,0 +1,79 @@
+"""Where a run's results go: paths that may hold the slot's date."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+
+from fanfold.client.status import JobStatus
+from fanfold.documents.output import check_output
+from fanfold.documents.remote import is_url
+from fanfold.documents.rows import ReadReport
+from fanfold.errors import InputError, suggest
+from fanfold.schedules.state import Schedule
+
+_PLACEHOLDER = re.compile(r"\{([^{}:]*)(?::([^{}]*))?\}")
+_TIME_FORMATS = {"date": "%Y-%m-%d", "time": "%H%M%S"}
+_KNOWN = "A path may hold {date}, {time}, {name}, {job}, or a format of your own such as {date:%Y/%m}."
+
+
+def fill(template: str, schedule: Schedule, slot: float, job: str) -> str:
+    """The whole path for one run. Its date is the slot's, in the schedule's time zone."""
+    moment, words = schedule.definition.timing.local(slot), {"name": schedule.name, "job": job}
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] in _TIME_FORMATS:
+            return moment.strftime(match[2] or _TIME_FORMATS[match[1]])
+        if match[1] in words and not match[2]:
+            return words[match[1]]
+        hint = suggest(match[1], [*_TIME_FORMATS, *words])
+        raise InputError(f"{template}: {match[0]} is not a placeholder.{hint} {_KNOWN}")
+
+    if stray := re.search(r"[{}]|%[YymdHMSF]", _PLACEHOLDER.sub("", template)):
+        raise InputError(f"{template}: '{stray[0]}' would be left in the name as it is. {_KNOWN}")
+    return schedule.definition.locate(_PLACEHOLDER.sub(value, template))
+
+
+def check_destinations(schedule: Schedule, slot: float, report: ReadReport) -> None:
+    definition, taken = schedule.definition, list(report.inputs)
+    if definition.out is not None:
+        check_output(path := _stand_in(definition.out, schedule, slot), report)
+        taken.append(path)
+    if definition.reduce_out is not None:
+        target = Path(_stand_in(definition.reduce_out, schedule, slot))
+        if target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK):
+            raise InputError(f"{target}: cannot write there. Choose a file in a folder that exists for --reduce-out.")
+        for other in taken:
+            if target.resolve().is_relative_to(Path(other).resolve()):
+                raise InputError(f"{target}: this is {other}, or lies within it. Choose another path for --reduce-out.")
+
+
+def _stand_in(template: str, schedule: Schedule, slot: float) -> str:
+    """Dated folders are made only when there is something to write. Until then, the check is of the folder above."""
+    path = fill(template, schedule, slot, "JOB")
+    if is_url(path) or "{" not in template or Path(path).parent.exists():
+        return path
+    fixed = schedule.definition.locate(template[: template.rfind("/", 0, template.index("{")) + 1])
+    return str(Path(fixed, Path(path).name)) + "/" * path.endswith("/")
+
+
+def make_folders(path: str) -> None:
+    if not is_url(path):
+        try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{path}: cannot make its folder: {error.strerror}.") from error
+
+
+def write_reduced(status: JobStatus, path: Path) -> None:
+    as_data = path.suffix.lower() == ".json" and status.data is not None
+    text = json.dumps(status.data, ensure_ascii=False, indent=2) if as_data else status.output or ""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(f"{text}\n", encoding="utf-8", errors="replace")
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise InputError(f"{path}: cannot write there: {error.strerror}.") from error

@@ -1,0 +1,234 @@
+"""Adding, listing and controlling schedules. Running them is the scheduler's affair."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import itertools
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fanfold import codec
+from fanfold.client.connection import AsyncClient
+from fanfold.client.status import read_status
+from fanfold.documents.rows import ReadReport
+from fanfold.errors import InputError, JobNotFound
+from fanfold.schedules.definition import Definition, check_name
+from fanfold.schedules.destinations import fill
+from fanfold.schedules.errand import Errand
+from fanfold.schedules.heartbeats import live_schedulers
+from fanfold.schedules.runs import prepare
+from fanfold.schedules.seen import SeenRows
+from fanfold.schedules.state import Run, Schedule, ScheduleNotFound, ScheduleTable
+
+__all__ = ["ScheduleNotFound", "Schedules"]
+
+_MOST_BYTES = 2**20
+_NEXT_TIMES = 3
+
+
+class Schedules:
+    """Every method that gives a schedule gives it as `list` does. An unknown name raises ScheduleNotFound."""
+
+    def __init__(self, client: AsyncClient, clock: Callable[[], float] = time.time) -> None:
+        self._client = client
+        self._store = client._store
+        self._table = ScheduleTable(self._store)
+        self._clock = clock
+
+    async def add(
+        self,
+        name: str,
+        job: str | Path | Mapping[str, Any],
+        inputs: Sequence[str | Path] = (),
+        *,
+        replace: bool = False,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """Check the job and its input as they are now, and keep the schedule. The result also has `notes`.
+
+        `options` are the fields of `Definition`, such as cron, every, timezone, only_new, budget and out.
+        For a request from outside, give the job as a mapping, `rows=[...]` and `confined=True`.
+        """
+        source = dict(job) if isinstance(job, Mapping) else job
+        definition = Definition.parse({"folder": Path.cwd(), **options, "job": source, "input": inputs})
+        schedule, notes = await self._checked(name, definition, replace=replace)
+        await self._keep(schedule, from_now=definition.from_now, replace=replace)
+        return {**await self.get(name), "notes": notes}
+
+    async def list(self) -> builtins.list[dict[str, Any]]:
+        return await asyncio.gather(*map(self._describe, await self._table.all()))
+
+    async def get(self, name: str) -> dict[str, Any]:
+        return await self._describe(await self._table.find(name))
+
+    async def pause(self, name: str) -> dict[str, Any]:
+        """Start no more slots. A run that is under way goes on to its end."""
+        return await self._describe(await self._table.change(name, lambda each: self._set_paused(each, True)))
+
+    async def resume(self, name: str) -> dict[str, Any]:
+        """The slots that fell while it was paused are not caught up."""
+        return await self._describe(await self._table.change(name, lambda each: self._set_paused(each, False)))
+
+    async def trigger(self, name: str) -> dict[str, Any]:
+        """Ask for one run now, even if the schedule is paused. It waits for a run that is under way."""
+        return await self._describe(await self._table.change(name, lambda each: setattr(each, "triggered", True)))
+
+    async def remove(self, name: str) -> dict[str, Any]:
+        """Also forgets which rows were seen. Its jobs stay, and one that is running goes on, with no output written."""
+        while not await self._table.delete(schedule := await self._table.find(name)):
+            pass
+        await SeenRows(self._store, schedule.id).forget()
+        return await self._describe(schedule)
+
+    async def has_scheduler(self) -> bool:
+        return bool(await live_schedulers(self._store, self._client.settings.lease_seconds))
+
+    async def declare(self, source: str, definitions: Mapping[str, Definition]) -> builtins.list[str]:
+        """Make the schedules of a file what it says now, once all that changed are checked. Gives sentences."""
+        present = {schedule.name: schedule for schedule in await self._table.all()}
+        changed, told = [], []
+        for name, definition in definitions.items():
+            old = present.get(name)
+            # One that is unchanged is not checked again, or a missing input would keep a scheduler from starting.
+            if old is None or (old.definition, old.declared_in) != (await self._resolved(definition), source):
+                try:
+                    schedule, notes = await self._checked(name, definition, replace=True)
+                except InputError as error:
+                    raise InputError(f"{source}, schedule '{name}': {error}") from None
+                schedule.declared_in = source
+                changed.append((schedule, definition.from_now and not (old and old.definition.only_new)))
+                told += [f"Schedule '{name}' is {'changed' if old else 'added'}.", *notes]
+        for schedule, from_now in changed:
+            await self._keep(schedule, from_now=from_now, replace=True)
+        for old in present.values():
+            if old.declared_in == source and old.name not in definitions and await self._table.delete(old):
+                await SeenRows(self._store, old.id).forget()
+                told.append(f"Schedule '{old.name}' is removed, since the file no longer declares it.")
+        return told
+
+    async def _resolved(self, definition: Definition) -> Definition:
+        """A job that is given as data is kept as its spec, which holds no key."""
+        if isinstance(definition.job, str):
+            return definition
+        settings, on_cluster = self._client.settings, self._store.on_cluster
+        job = await Errand().run(lambda: definition.load(settings, on_cluster=on_cluster))
+        if job.live_drivers:
+            raise InputError("A graph with a baseURL or apiKey of its own can be scheduled only as a file.")
+        return definition.model_copy(update={"job": job.spec, "model": None, "values": {}})
+
+    async def _checked(
+        self, name: str, definition: Definition, *, replace: bool
+    ) -> tuple[Schedule, builtins.list[str]]:
+        check_name(name)
+        if not replace and await self._table.get(name):
+            raise _taken(name)
+        now, report, errand = self._clock(), ReadReport(), Errand()
+        definition = await self._resolved(definition)
+        schedule = Schedule(name=name, id=secrets.token_hex(6), definition=definition, after=now)
+        schedule.paused = definition.paused
+
+        def check() -> builtins.list[str]:
+            submission = prepare(self._client, schedule, now, report, errand, None)
+            for _ in submission.pages():
+                pass
+            return submission.notes
+
+        notes = await errand.run(check)
+        if len(codec.encode(definition.model_dump())) > _MOST_BYTES:
+            raise InputError("A schedule's own job, rows and values may take up to 1 MB. Put larger ones in files.")
+        if definition.out and definition.remembers_rows:
+            slots = itertools.islice(definition.timing.slots_after(now), 3)
+            if len({fill(definition.out, schedule, slot, repr(slot)) for slot in slots}) < 3:
+                notes.append(
+                    "Each run writes only its own rows, and replaces what is at --out. "
+                    "To keep every run's results, put {date}-{time} or {job} in the path."
+                )
+        return schedule, [*report.notes, *notes]
+
+    async def _keep(self, new: Schedule, *, from_now: bool, replace: bool) -> None:
+        """A schedule that replaces another takes over its runs, its results and its record of rows."""
+        while True:
+            if (old := await self._table.get(new.name)) and not replace:
+                raise _taken(new.name)
+            schedule = self._merged(old, new) if old else new
+            seen = SeenRows(self._store, schedule.id, new.definition.id_column)
+            if old and old.definition.only_new and not new.definition.only_new:
+                await seen.forget()
+            if from_now:
+                # Before the schedule is there, so that no slot can come between the two.
+                await self._count_as_seen(new.definition, seen)
+            while not (is_saved := await self._table.save(schedule)):
+                if (latest := await self._table.get(new.name)) is None or latest.id != schedule.id:
+                    break
+                schedule = self._merged(latest, new)
+            if is_saved:
+                return
+            await seen.forget()
+
+    async def _count_as_seen(self, definition: Definition, seen: SeenRows) -> None:
+        errand, on_cluster = Errand(), self._store.on_cluster
+        await errand.run(lambda: seen.count_as_seen(definition.read(ReadReport(), on_cluster=on_cluster) or (), errand))
+
+    def _merged(self, old: Schedule, new: Schedule) -> Schedule:
+        merged = old.model_copy(update={"definition": new.definition, "declared_in": new.declared_in}, deep=True)
+        if new.definition.timing != old.definition.timing:
+            merged.after = max(old.after, self._clock())
+        if new.definition.paused != old.definition.paused:
+            self._set_paused(merged, new.definition.paused)
+        for run in merged.runs:
+            run.not_before = 0
+        return merged
+
+    def _set_paused(self, schedule: Schedule, paused: bool) -> None:
+        if schedule.paused and not paused:
+            schedule.after = max(schedule.after, self._clock())
+        schedule.paused = paused
+
+    async def _describe(self, schedule: Schedule) -> dict[str, Any]:
+        definition, timing = schedule.definition, schedule.definition.timing
+        runs = await asyncio.gather(*(self._describe_run(schedule, run) for run in schedule.runs))
+        held_back = next((run["reason"] for run in runs if run["reason"]), None)
+        slots = () if schedule.paused else timing.slots_after(max(schedule.after, self._clock()))
+        return {
+            "name": schedule.name,
+            "status": "paused" if schedule.paused else "held back" if held_back else "running" if runs else "waiting",
+            "cron": definition.cron,
+            "every": definition.every,
+            "timezone": definition.timezone,
+            "nextTimes": [timing.local(slot).isoformat() for slot in itertools.islice(slots, _NEXT_TIMES)],
+            "paused": schedule.paused,
+            "heldBack": held_back,
+            "triggered": schedule.triggered,
+            "skippedSlots": schedule.skipped,
+            "runs": runs,
+            "lastResult": schedule.results[0] if schedule.results else None,
+            "recentResults": schedule.results,
+            "job": definition.locate(definition.job) if isinstance(definition.job, str) else None,
+            "input": [definition.locate(path) for path in definition.input],
+            "out": definition.out and definition.locate(definition.out),
+            "onlyNew": definition.only_new,
+            "budget": definition.budget,
+            "declaredIn": schedule.declared_in or None,
+        }
+
+    async def _describe_run(self, schedule: Schedule, run: Run) -> dict[str, Any]:
+        """`reason` is why it holds later slots back, if it does."""
+        slot = schedule.definition.timing.local(run.slot).isoformat(timespec="seconds")
+        try:
+            status = await read_status(self._store, run.job, with_result=False)
+        except JobNotFound:
+            return {"slot": slot, "job": None, "status": "starting", "rows": None, "reason": ""}
+        reason = ""
+        if run.trouble:
+            reason = f"The output of job {run.job} cannot be written, and is being tried again: {run.trouble}"
+        elif status.status == "paused" and status.waiting_for != ["budget"]:
+            reason = f"Job {run.job} is paused. {status.reason}"
+        return {"slot": slot, "job": run.job, "status": status.status, "rows": status.rows._asdict(), "reason": reason}
+
+
+def _taken(name: str) -> InputError:
+    return InputError(f"There is already a schedule '{name}'. Choose another name, or pass --replace to change it.")

@@ -1,0 +1,258 @@
+"""One claimed slot, from reading its input to writing its output.
+
+A scheduler may be killed or frozen between any two writes, and another goes on from what the store holds:
+
+1. The rows are staged under a new job id. A staged job is not listed, never runs, and expires.
+2. That id is put in the run by compare-and-set. Only the scheduler that wins may seal its job.
+3. The job is sealed. Whoever finds an id that is not sealed deletes the staged job, so that it never can be.
+4. When the job has ended, the output is written, its rows are entered as seen, and the run is closed.
+   Each of these can be repeated.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from fanfold.client.connection import AsyncClient
+from fanfold.client.results import RowResult
+from fanfold.client.status import JobStatus, read_status, timestamp
+from fanfold.client.submission import Submission
+from fanfold.documents.output import open_output
+from fanfold.documents.rows import ReadReport, Row
+from fanfold.errors import InputError, JobNotFound, StoreError
+from fanfold.schedules.destinations import check_destinations, fill, make_folders, write_reduced
+from fanfold.schedules.errand import Errand
+from fanfold.schedules.seen import SeenRows
+from fanfold.schedules.state import NOTHING_NEW, Run, Schedule, ScheduleTable
+from fanfold.store.types import FINISHED, JobRecord
+
+BUDGET_REACHED = "It reached its budget. The rest is left to the schedule's next slot."
+_MOST_TRIES = 5
+_RETRY_SECONDS = 2.0
+
+log = logging.getLogger("fanfold")
+
+
+class Superseded(Exception):
+    """Another scheduler has dealt with the run, or its schedule is removed."""
+
+
+def has_ended(job: JobRecord) -> bool:
+    return job.status in FINISHED or (job.status == "paused" and job.reason_kind == "budget")
+
+
+def prepare(
+    client: AsyncClient, schedule: Schedule, slot: float, report: ReadReport, errand: Errand, seen: SeenRows | None
+) -> Submission:
+    """On the errand's thread: load and check the job of one slot. With `seen`, it takes only the other rows."""
+    definition, store = schedule.definition, client._store
+    job = dataclasses.replace(definition.load(client.settings, on_cluster=store.on_cluster), name=schedule.name)
+    if definition.reduce_out and not job.has_reduce:
+        raise InputError("--reduce-out: the job has no `reduce` step.")
+    rows = definition.read(report, on_cluster=store.on_cluster)
+    if isinstance(definition.job, str):
+        report.inputs.append(definition.locate(definition.job))
+    check_destinations(schedule, slot, report)
+
+    def chosen() -> Iterator[Row]:
+        assert rows is not None
+        limit = definition.limit if definition.only_new else None
+        yield from seen.unseen(errand.watch(rows), submission.id, limit, errand) if seen else errand.watch(rows)
+
+    submission = Submission(
+        store,
+        client.settings,
+        job,
+        None if rows is None else chosen(),
+        definition.run_options,
+        confined=definition.confined,
+        distinct=f"{schedule.id} {slot!r}",
+    )
+    submission.carry = definition.keep
+    return submission
+
+
+class SlotRun:
+    def __init__(self, client: AsyncClient, schedule: Schedule, slot: float, clock: Callable[[], float]) -> None:
+        self.errand = Errand()
+        self._client = client
+        self._store = client._store
+        self._table = ScheduleTable(self._store)
+        self._schedule = schedule
+        self._slot = slot
+        self._clock = clock
+        self._where = {"where": {"schedule": schedule.name, "slot": self._local(slot)}}
+
+    async def advance(self) -> None:
+        """Do whatever the run is ready for. Raises Superseded."""
+        run = await self._read()
+        job = await self._store.job(run.job) if run.job else None
+        if job is None and run.sealed:
+            await self._close(run.job, "failed", "Its job was deleted before the output was written.", job=run.job)
+        elif job is None:
+            await self._start(run.job)
+        elif has_ended(job):
+            await self._finish(job)
+        elif not run.sealed:
+            await self._update(run.job, sealed=True)
+
+    # Starting
+
+    async def _start(self, unsealed: str) -> None:
+        if unsealed:
+            await self._store.delete_job(unsealed)
+        tries = (await self._read()).tries
+        await self._update(unsealed, job="", sealed=False, tries=tries + 1)
+        if tries >= _MOST_TRIES:
+            await self._close("", "failed", f"The scheduler was stopped {tries} times while it started this run.")
+            return
+        seen, report = self._seen(), ReadReport()
+        try:
+            submission = await self.errand.run(lambda: self._stage(seen, report))
+        except Exception as error:
+            # Not even a fault of our own may stop the other schedules, or bring this slot round for ever.
+            if not isinstance(error, InputError | StoreError):
+                log.exception("The run could not start.", extra=self._where)
+            await self._close("", "failed", str(error) or repr(error))
+            return
+        for note in report.notes:
+            log.info("%s", note, extra=self._where)
+        if submission.total or not self._schedule.definition.only_new:
+            await self._seal(submission, seen.given_up)
+        else:
+            await submission.abandon()
+            await self._close("", NOTHING_NEW, "", givenUp=seen.given_up)
+
+    def _stage(self, seen: SeenRows, report: ReadReport) -> Submission:
+        remembered = seen if self._schedule.definition.remembers_rows else None
+        submission = prepare(self._client, self._schedule, self._slot, report, self.errand, remembered)
+        try:
+            self.errand.call(submission.open)
+            for page in submission.pages():
+                self.errand.call(submission.put, page)
+        except Exception:
+            self.errand.call(self._client._abandon, submission)
+            raise
+        return submission
+
+    async def _seal(self, submission: Submission, given_up: int) -> None:
+        try:
+            await self._update("", job=submission.id, given_up=given_up)
+            handle = await self._client._seal(submission)
+        except Superseded:
+            await submission.abandon()
+            raise
+        except InputError as error:
+            await self._client._abandon(submission)
+            await self._close(submission.id, "failed", str(error))
+        else:
+            await self._update(submission.id, job=handle.id, sealed=True)
+            log.info("Started job %s. Rows: %s.", handle.id, f"{submission.total:,}", extra=self._where)
+
+    # Finishing
+
+    async def _finish(self, job: JobRecord) -> None:
+        if job.status == "paused":
+            await self._store.cancel_job(job.id, BUDGET_REACHED)
+        began = time.monotonic()
+        try:
+            status = await read_status(self._store, job.id)
+            if status.status not in FINISHED:
+                return
+            written = await self.errand.run(lambda: self._deliver(status))
+        except JobNotFound:
+            await self._update(job.id, sealed=True)
+        except (Superseded, StoreError):
+            raise
+        except Exception as error:
+            # The answers are paid for, so the run stays open until they are written.
+            if str(error) != (await self._read()).trouble:
+                log.error("%s", error, exc_info=not isinstance(error, InputError), extra=self._where)
+            pause = max(_RETRY_SECONDS, 10 * (time.monotonic() - began))
+            await self._update(job.id, sealed=True, trouble=str(error) or repr(error), not_before=self._clock() + pause)
+        else:
+            outcome = "budget reached" if status.reason == BUDGET_REACHED else status.status
+            facts = {"job": job.id, "rows": status.rows._asdict(), "cost": status.cost, "out": written}
+            await self._close(job.id, outcome, status.reason, **facts)
+
+    def _deliver(self, status: JobStatus) -> str | None:
+        """On the errand's thread. Gives the path that was written."""
+        definition, seen, written = self._schedule.definition, self._seen(), None
+        ran_out, is_cut_short = status.status != "cancelled", status.reason == BUDGET_REACHED
+        is_kept = definition.only_new or is_cut_short
+        if definition.out and (ran_out or (is_kept and status.rows.ok + status.rows.failed)):
+            self._write(status.id, written := self._path(definition.out, status.id))
+        if definition.reduce_out and status.metadata.get("reduced"):
+            write_reduced(status, Path(self._path(definition.reduce_out, status.id)))
+        self.errand.call(self._read)
+        if is_kept:
+            seen.enter_job(status.id, self.errand)
+        elif ran_out:
+            self.errand.call(seen.forget)
+        return written
+
+    def _path(self, template: str, job: str) -> str:
+        make_folders(path := fill(template, self._schedule, self._slot, job))
+        return path
+
+    def _write(self, job: str, path: str) -> None:
+        keep = self._schedule.definition.keep
+        pages = self._client.job(job)._pages(with_inputs=bool(keep))
+        with open_output(path, carry=keep) as output:
+            while (page := self.errand.call(_next_page, pages)) is not None:
+                for result in page:
+                    output.write(result.to_json(), result.input)
+            # A scheduler that was frozen meanwhile must not replace a later run's output.
+            self.errand.call(self._read)
+        for note in output.notes:
+            log.info("%s", note, extra=self._where)
+
+    # The run's record
+
+    def _seen(self) -> SeenRows:
+        return SeenRows(self._store, self._schedule.id, self._schedule.definition.id_column)
+
+    def _local(self, instant: float) -> str:
+        return self._schedule.definition.timing.local(instant).isoformat(timespec="seconds")
+
+    async def _read(self, job: str | None = None) -> Run:
+        """The run as it is now, which must still name this `job`."""
+        schedule = await self._table.get(self._schedule.name)
+        run = schedule.run(self._slot) if schedule and schedule.id == self._schedule.id else None
+        if schedule is None or run is None or job not in (None, run.job):
+            raise Superseded
+        self._schedule = schedule
+        return run
+
+    async def _update(self, named: str, **changes: Any) -> None:
+        while True:
+            run = await self._read(named)
+            for name, value in changes.items():
+                setattr(run, name, value)
+            if await self._table.save(self._schedule):
+                return
+
+    async def _close(self, named: str, status: str, reason: str, **facts: Any) -> None:
+        while True:
+            run = await self._read(named)
+            result = {
+                "slot": self._local(run.slot),
+                "status": status,
+                "reason": reason,
+                "endedAt": timestamp(self._clock()),
+            }
+            absent = {"job": None, "rows": None, "cost": 0.0, "out": None, "givenUp": run.given_up}
+            self._schedule.close(run, {**result, **absent, **facts})
+            if await self._table.save(self._schedule):
+                break
+        level = {"failed": logging.ERROR, NOTHING_NEW: logging.DEBUG}.get(status, logging.INFO)
+        log.log(level, "%s", f"Run ended: {status}. {reason}".rstrip(), extra=self._where)
+
+
+async def _next_page(pages: AsyncIterator[list[RowResult]]) -> list[RowResult] | None:
+    return await anext(pages, None)

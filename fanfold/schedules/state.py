@@ -1,0 +1,103 @@
+"""A schedule as the store keeps it: one record, so that every change to it is one compare-and-set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel, Field, PrivateAttr
+
+from fanfold import codec
+from fanfold.errors import InputError, suggest
+from fanfold.schedules.definition import Definition
+from fanfold.store.interface import Store
+
+_TABLE = "schedules"
+_RESULTS_KEPT = 10
+NOTHING_NEW = "nothing new"
+
+
+class ScheduleNotFound(InputError):
+    """No schedule has this name."""
+
+
+class Run(BaseModel):
+    """A slot that has been claimed, until its output is written."""
+
+    slot: float
+    job: str = ""
+    """Set when the rows are staged, before the job is sealed."""
+    sealed: bool = False
+    tries: int = 0
+    given_up: int = 0
+    trouble: str = ""
+    """Why the output could not be written."""
+    not_before: float = 0.0
+
+
+class Schedule(BaseModel):
+    name: str
+    id: str
+    """Tells it from an earlier schedule of the same name."""
+    definition: Definition
+    declared_in: str = ""
+    paused: bool = False
+    after: float
+    """Every slot up to this instant has been claimed or passed over."""
+    triggered: bool = False
+    skipped: int = 0
+    runs: list[Run] = Field(default_factory=list)
+    results: list[dict[str, Any]] = Field(default_factory=list)
+    """The latest to end comes first."""
+    _stored: bytes = PrivateAttr(b"")
+
+    @staticmethod
+    def decode(stored: bytes) -> Schedule:
+        schedule = Schedule.model_validate(codec.decode(stored))
+        schedule._stored = stored
+        return schedule
+
+    def run(self, slot: float) -> Run | None:
+        return next((run for run in self.runs if run.slot == slot), None)
+
+    def close(self, run: Run, result: dict[str, Any]) -> None:
+        self.runs.remove(run)
+        # Quiet slots must not push out the last runs that did something.
+        is_repeat = self.results and self.results[0]["status"] == result["status"] == NOTHING_NEW
+        self.results = [result, *self.results[bool(is_repeat) :]][:_RESULTS_KEPT]
+
+
+class ScheduleTable:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def all(self) -> list[Schedule]:
+        found = {name: stored async for name, stored in self._store.scan_records(_TABLE)}
+        return [Schedule.decode(found[name]) for name in sorted(found)]
+
+    async def get(self, name: str) -> Schedule | None:
+        stored = await self._store.get_record(_TABLE, name)
+        return Schedule.decode(stored) if stored else None
+
+    async def find(self, name: str) -> Schedule:
+        if (schedule := await self.get(name)) is None:
+            hint = suggest(name, [each.name for each in await self.all()]) or " `fanfold schedule list` shows them."
+            raise ScheduleNotFound(f"There is no schedule '{name}'.{hint}")
+        return schedule
+
+    async def save(self, schedule: Schedule) -> bool:
+        """False, with nothing written, if the record has changed since this copy was read."""
+        stored = codec.encode(schedule.model_dump())
+        if not await self._store.put_record(_TABLE, schedule.name, stored, replacing=schedule._stored):
+            return False
+        schedule._stored = stored
+        return True
+
+    async def delete(self, schedule: Schedule) -> bool:
+        return bool(await self._store.put_record(_TABLE, schedule.name, b"", replacing=schedule._stored))
+
+    async def change(self, name: str, edit: Callable[[Schedule], None]) -> Schedule:
+        while True:
+            edit(schedule := await self.find(name))
+            if await self.save(schedule):
+                return schedule
