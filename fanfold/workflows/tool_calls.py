@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
+import functools
 import inspect
 from collections.abc import Mapping, MutableMapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +19,13 @@ from fanfold.prompts.agents import result_text
 from fanfold.prompts.compiler import Prompt
 from fanfold.prompts.modules import Context
 from fanfold.workflows.setup import Setup
-from fanfold.workflows.tools import Tool, ToolContext
+from fanfold.workflows.tools import Tool
 
 if TYPE_CHECKING:
     from fanfold.engine.query import Answer
     from fanfold.engine.run import Run
+
+_MOST_HANDLER_THREADS = 64
 
 
 @dataclass(slots=True)
@@ -58,19 +63,28 @@ async def _handle(tool: Tool, arguments: dict[str, Any], context: Context) -> di
     assert tool.handler
     assert tool.signature
     arguments, changes = _copied(arguments), {}
-    if context_name := tool.signature.context_name:
-        arguments[context_name] = ToolContext(_copied(dict(context)))
+    if tool.signature.takes_context:
+        arguments["context"] = _copied(dict(context))
     if inspect.iscoroutinefunction(tool.handler):
         value = tool.handler(**arguments)
     else:
-        value = await asyncio.to_thread(_call_in_thread, tool, arguments)
+        in_context = contextvars.copy_context().run
+        value = await asyncio.wrap_future(_threads().submit(in_context, _call_in_thread, tool, arguments))
     value = await value if inspect.isawaitable(value) else value
-    if context_name:
-        after = dict.fromkeys(context) | arguments[context_name]
+    if tool.signature.takes_context:
+        after = dict.fromkeys(context) | arguments["context"]
         # Lists compare their items by identity first, which spares objects that cannot be compared.
         changes = {key: item for key, item in after.items() if [item] != [context.get(key)]}
-    saved: dict[str, Any] = to_jsonable_python({"value": value, "changes": changes})
-    return saved
+    try:
+        return {"value": to_jsonable_python(value), "changes": to_jsonable_python(changes)}
+    except ValueError as error:
+        raise TypeError(f"the tool ran, but what it gave back is not JSON data. {error}") from error
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    # The loop's own pool is sized by the cores, and handlers that wait on a network would fill it.
+    return ThreadPoolExecutor(_MOST_HANDLER_THREADS, "fanfold-tool")
 
 
 def _call_in_thread(tool: Tool, arguments: dict[str, Any]) -> Any:

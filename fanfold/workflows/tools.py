@@ -10,10 +10,10 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, TypeVar, overload
+from typing import Annotated, Any, TypeVar, get_origin, overload
 
 import orjson
 import pydantic
@@ -41,29 +41,33 @@ ToolList = Annotated[
 """An option that `toolbox` reads."""
 
 
-class ToolContext(dict[str, Any]):
-    """A copy of the workflow's context, for a handler's parameter of this type. What the handler changes is kept."""
-
-
 class _WithoutTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
+def _is_context(parameter: inspect.Parameter) -> bool:
+    """Whether this takes the workflow's context. With a type such as str, it is an argument like any other."""
+    kind = get_origin(parameter.annotation) or parameter.annotation
+    return parameter.name == "context" and kind in (parameter.empty, Any, dict, Mapping)
+
+
 class _Signature:
     """The arguments that a handler takes from the model."""
 
-    def __init__(self, handler: Callable[..., Any]) -> None:
+    def __init__(self, handler: Callable[..., Any], listed: Collection[str]) -> None:
         try:
             found = list(inspect.signature(handler, eval_str=True).parameters.values())
         except (NameError, ValueError) as error:
             raise InputError(f"its handler's signature cannot be read: {error}.") from None
         if any(each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) for each in found):
             raise InputError("its handler must take every argument by name.")
-        self.context_name = next((each.name for each in found if each.annotation is ToolContext), None)
+        self.takes_context = "context" not in listed and any(map(_is_context, found))
         self.takes_any = any(each.kind == each.VAR_KEYWORD for each in found)
         # What a partial has bound, a key perhaps, is not for the model to see or replace.
-        hidden = {self.context_name, *(handler.keywords if isinstance(handler, functools.partial) else ())}
+        hidden = set(handler.keywords if isinstance(handler, functools.partial) else ())
+        if self.takes_context:
+            hidden.add("context")
         self.named = {each.name: each for each in found if each.kind != each.VAR_KEYWORD and each.name not in hidden}
 
     @cached_property
@@ -119,7 +123,8 @@ class Tool:
     @cached_property
     def signature(self) -> _Signature | None:
         """Read at the first use, when a type that is defined further down the user's file exists too."""
-        return _Signature(self.handler) if self.handler else None
+        listed = (self.parameters or {}).get("properties", ())
+        return _Signature(self.handler, listed) if self.handler else None
 
     @cached_property
     def definition(self) -> dict[str, Any]:
@@ -178,7 +183,8 @@ def tool(function: Function | None = None, /, **given: Any) -> Any:
     """Register a function, sync or async, as a tool that job files can name.
 
     The name, description and `parameters` (a JSON Schema) come from the function unless they are given. Each call is
-    a step: once its result is saved, it is not run again.
+    a step: once its result is saved, it is not run again. A parameter named `context` gets a copy of the workflow's
+    context, and what the function changes in that is kept.
     """
     _check_keys(given, ("name", "description", "parameters", "strict"))
 
@@ -192,7 +198,7 @@ def tool(function: Function | None = None, /, **given: Any) -> Any:
     return register if function is None else register(function)
 
 
-def _check_keys(given: Mapping[str, Any], known: Any) -> None:
+def _check_keys(given: Mapping[str, Any], known: Collection[str]) -> None:
     for key in given:
         if key not in known:
             raise InputError(f"unknown key '{key}'.{suggest(str(key), known)} A tool has {', '.join(known)}.")
