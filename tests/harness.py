@@ -244,5 +244,6 @@ class Site:
 
 
 def clean_environment():
-    outside = ("FANFOLD_", "OPENAI_", "ANTHROPIC_", "CELERY_")
+    # Without bytecode, each of the many processes would compile everything that it imports.
+    outside = ("FANFOLD_", "OPENAI_", "ANTHROPIC_", "CELERY_", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(outside)}

@@ -84,7 +84,7 @@ class PreparedJob(ABC):
             async def read() -> dict[str, Any]:
                 return await extract(row["fields"], page_images=self.spec.get("documents", {}).get("pageImages", False))
 
-            fields = await run.step("extract", read)
+            fields = await run.step("extract", read, harmless=True)
         try:
             result = await self._run(run, row["id"], fields, is_document=is_document)
             stored = stored_result(result)

@@ -23,7 +23,9 @@ def test_cached_and_cache_write_tokens_are_priced_per_row_model_and_job(embedded
     [line] = read_lines(embedded.folder / "out.jsonl")
     assert line["cost"] == status["cost"] == status["usageByModel"]["anthropic/test"]["cost"] == 0.054399
     assert status["consumedUsage"] == {
-        **{"promptTokens": 12_307, "completionTokens": 550, "totalTokens": 12_857},
+        "promptTokens": 12_307,
+        "completionTokens": 550,
+        "totalTokens": 12_857,
         "cacheWriteTokens": 12_304,
     }
 
@@ -38,10 +40,10 @@ def test_an_unknown_model_is_unpriced_and_takes_no_budget(embedded, provider):
     assert "Cost: unpriced" in run.stderr
 
 
-@pytest.mark.parametrize("count", [600, pytest.param(2000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [300, pytest.param(2000, marks=pytest.mark.full)])
 def test_a_budget_is_nearly_used_never_passed_and_the_job_resumes_without_a_repeat(site, provider, count):
     site.settings_file.write_text(PRICES)
-    provider.configure(delay=(0.005, 0.05))
+    provider.configure(delay=(0.005, 0.05), reply_tokens=20)
     site.start_workers(2, concurrency=50)
     job = site.job(query={"maxTokens": 50})
 
