@@ -13,7 +13,7 @@ from fanfold.engine.registry import Function, MissingPlugin
 from fanfold.engine.row import HandBack, Row
 from fanfold.errors import FanfoldError, RowError
 from fanfold.store.interface import Store
-from fanfold.store.types import MapRecord
+from fanfold.store.types import Claim, MapRecord
 from fanfold.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
@@ -143,12 +143,12 @@ async def map_in_place(scopes: Sequence[Run], function: Function, rows: Sequence
     return HeldOutcomes(await asyncio.gather(*map(one, scopes, rows)))
 
 
-async def put_pages(store: Store, job: str, first: int, rows: Sequence[bytes]) -> bool:
+async def _put_pages(store: Store, claim: Claim, first: int, rows: Sequence[bytes]) -> bool:
     start = size = 0
     for stop, stored in enumerate(rows, 1):
         size += len(stored) + 1000
         if size >= _PAGE_BYTES or stop == len(rows):
-            if not await store.put_rows(job, first + start, rows[start:stop]):
+            if not await store.put_rows(claim.job, first + start, rows[start:stop], claim):
                 return False
             start, size = stop, 0
     return True
@@ -163,7 +163,7 @@ async def spread(row: Row, path: str, workflow: str, rows: Sequence[Any], shared
         raise HandBack
     if not found.started:
         inputs = [codec.encode(each) for each in rows]
-        if not (await put_pages(store, row.job.id, found.first, inputs) and await store.start_map(row.claim, map_id)):
+        if not (await _put_pages(store, row.claim, found.first, inputs) and await store.start_map(row.claim, map_id)):
             raise HandBack
         row.job.runner.on_change(row.job.id)
     return found

@@ -67,9 +67,9 @@ class Store(GroupCommitter):
         """Begin staging. Nothing runs or is listed before `seal_job`, and a job that is never sealed expires."""
         await self._submit("create_job", job, name, spec)
 
-    def put_rows(self, job: str, first: int, rows: Sequence[bytes]) -> Awaitable[int]:
-        """False if the job is gone or the store is full."""
-        return self._submit("put_rows", job, first, rows)
+    def put_rows(self, job: str, first: int, rows: Sequence[bytes], claim: Claim | None = None) -> Awaitable[int]:
+        """False if the job is gone, the store is full, or the `claim` of a nested map's parent is lost."""
+        return self._submit("put_rows", job, first, rows, claim or ())
 
     async def seal_job(
         self, job: str, fingerprint: str, total: int, controls: bytes, budget: int, max_failure_rate: float

@@ -59,6 +59,8 @@ class RedisStore(Store):
         self._writer = secrets.token_hex(8)
         self._number = 0
         self._recent: deque[_Committed] = deque()
+        self._repairs: list[Operation] = []
+        self._leases: set[str] = set()
         self._timeout = _FIRST_TIMEOUT
         self._subscription: asyncio.Task[None] | None = None
 
@@ -101,22 +103,25 @@ class RedisStore(Store):
         return list(msgpack.unpackb(answer, raw=True)) if state == b"done" else int(answer)
 
     async def _commit(self, operations: list[Operation]) -> list[Any]:
-        reads_only = all(operation[0] in READS for operation in operations)
         while True:
+            group = self._repairs or operations
+            reads_only = all(operation[0] in READS for operation in group)
             try:
-                answer = await self._call(operations, "" if reads_only else self._writer, self._number + 1)
+                answer = await self._call(group, "" if reads_only else self._writer, self._number + 1)
             except StoreError as error:
                 if not (self.patient and isinstance(error, Unavailable)):
                     # This commit is abandoned but may have happened, so its number must not be used for another.
-                    self._writer, self._number = secrets.token_hex(8), 0
+                    self._writer, self._number, self._repairs = secrets.token_hex(8), 0, []
                     self._recent.clear()
                 raise
-            if isinstance(answer, list):
-                break
-            await self._repeat_since(answer)
-        if not reads_only:
-            self._remember(operations, answer)
-        return answer
+            if not isinstance(answer, list):
+                self._plan_repairs(answer)
+                continue
+            if not reads_only:
+                self._remember(group, answer)
+            if group is operations:
+                return answer
+            self._repairs = []
 
     def _remember(self, operations: list[Operation], results: list[Any]) -> None:
         self._number += 1
@@ -126,21 +131,28 @@ class RedisStore(Store):
         while self._recent and self._recent[0].time < now - _REPEATABLE_SECONDS:
             self._recent.popleft()
 
-    async def _repeat_since(self, last_known: int) -> None:
+    def _plan_repairs(self, last_known: int) -> None:
         """Save again the usage and replies that Redis lost. Rows are then run again from their journals."""
-        repeats: list[Operation] = []
+        # A row may rely on a map or an ask that is now forgotten, so it must write nothing more under its claim.
+        repairs: list[Operation] = [("void_claims", runner) for runner in self._leases]
         for committed in self._recent:
             if committed.number > last_known:
                 for operation, result in zip(committed.operations, committed.results, strict=True):
                     if operation[0] == "begin_attempt" and result[0] == Verdict.ADMITTED:
-                        repeats.append(("relist_attempt", *operation[1:3]))
+                        repairs.append(("relist_attempt", *operation[1:3]))
                     elif operation[0] in ("settle_attempt", "relist_attempt"):
-                        repeats.append(operation)
+                        repairs.append(operation)
+        self._recent = deque(committed for committed in self._recent if committed.number <= last_known)
+        self._repairs, self._number = repairs + self._repairs, last_known
         self.losses += 1
-        if isinstance(results := await self._call(repeats, self._writer, last_known + 1), list):
-            self._number = last_known
-            self._recent.clear()
-            self._remember(repeats, results)
+
+    async def take_lease(self, runner: str, seconds: float, report: bytes) -> None:
+        self._leases.add(runner)
+        await super().take_lease(runner, seconds, report)
+
+    async def release_lease(self, runner: str) -> None:
+        await super().release_lease(runner)
+        self._leases.discard(runner)
 
     async def warnings(self) -> list[str]:
         await super().warnings()

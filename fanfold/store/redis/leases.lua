@@ -46,6 +46,18 @@ function operations.release_lease(runner, crashed)
   return 1
 end
 
+-- The runner's rows stay out of others' reach until its lease is released, but no claim on them holds.
+function operations.void_claims(runner)
+  for _, job_id in ipairs(call('SMEMBERS', prefix .. 'claimed:' .. runner)) do
+    local running = job_key(job_id, 'running')
+    for row, packed in entries(running) do
+      local state = unpacked(packed)
+      if state[2] == runner then call('HSET', running, row, pack({state[1], runner, -1, 0})) end
+    end
+  end
+  return 1
+end
+
 function operations.reap(lease_seconds)
   tend(lease_seconds)
   if now < (tonumber(call('GET', prefix .. 'calm')) or 0) then return 0 end

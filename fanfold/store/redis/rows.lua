@@ -57,9 +57,9 @@ local function forget(job, row)
   end
 end
 
-function operations.put_rows(job_id, first, rows)
+function operations.put_rows(job_id, first, rows, claim)
   local job = get_job(job_id)
-  if not job or pause_if_full(job) then return 0 end
+  if not job or #claim > 0 and not holder(claim) or pause_if_full(job) then return 0 end
   if job.status == 'staging' then call('ZADD', prefix .. 'staging', now, job_id) end
   local key = job_key(job_id, 'inputs')
   for at, body in ipairs(rows) do call('HSET', key, first + at - 1, body) end

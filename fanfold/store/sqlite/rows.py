@@ -51,8 +51,8 @@ def _forget(tx: Transaction, job: Job, start: int, stop: int) -> None:
 
 
 @operation
-def put_rows(tx: Transaction, job_id: str, first: int, rows: Sequence[bytes]) -> int:
-    if (job := tx.job(job_id)) is None:
+def put_rows(tx: Transaction, job_id: str, first: int, rows: Sequence[bytes], claim: Claim) -> int:
+    if (job := tx.holder(claim) if claim else tx.job(job_id)) is None:
         return 0
     if job.status == "staging":
         job.finished = tx.now
