@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fanfold.cli import control, estimate, inspect, run, worker
+from fanfold.cli import control, estimate, health, inspect, run, schedule, serve, worker
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -31,6 +31,9 @@ for command in (
     *(inspect.check, inspect.status, inspect.results, inspect.tools, inspect.jobs, inspect.workers),
     *(control.pause, control.cancel, control.delete),
     worker.worker,
+    health.health,
+    serve.serve,
 ):
     app.command()(command)
 app.add_typer(control.cache, name="cache")
+app.add_typer(schedule.commands, name="schedule")

@@ -1,0 +1,75 @@
+// The API's reference, drawn from its OpenAPI document.
+
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { card, code, heading, link, pill, table, textBlock } from "../parts.js";
+
+const TONES = { get: "good", post: "busy", delete: "bad" };
+
+const prose = (text = "") => text.split("`").map((piece, index) => (index % 2 ? code(piece) : piece));
+const nameOf = (reference) => reference.split("/").at(-1);
+
+function typeOf(schema) {
+  if (schema.$ref) return nameOf(schema.$ref);
+  if (schema.anyOf) return schema.anyOf.map(typeOf).join(" | ");
+  if (schema.enum) return schema.enum.join(" | ");
+  if (schema.type === "array") return `list of ${typeOf(schema.items ?? {})}`;
+  return schema.format === "binary" ? "file" : (schema.type ?? "any");
+}
+
+function fields(title, entries) {
+  const columns = [
+    [title, ([name]) => code(name), "key"],
+    ["Type", ([, schema]) => typeOf(schema), "muted type"],
+    ["Meaning", ([, schema]) => prose(schema.description), "fills"],
+  ];
+  return entries.length > 0 && table(columns, entries);
+}
+
+function describe([method, path, operation]) {
+  const parameters = (operation.parameters ?? []).filter((each) => each.in !== "path");
+  const bodies = Object.entries(operation.requestBody?.content ?? {});
+  const shapeOf = ({ content }) => content?.["application/json"]?.schema?.$ref;
+  const answers = [
+    ["Status", ([status]) => code(status), "key"],
+    ["Type", ([, answer]) => shapeOf(answer) && nameOf(shapeOf(answer)), "muted type"],
+    ["Meaning", ([, answer]) => answer.description, "fills"],
+  ];
+  const purpose = h("span.muted.last", null, operation.summary.replace(/(?<= )\w/g, (letter) => letter.toLowerCase()));
+  return h(
+    "details.route",
+    null,
+    h("summary", null, pill(method.toUpperCase(), TONES[method]), h("span.mono", null, path), purpose),
+    h("p.padded", null, prose(operation.description)),
+    fields("Parameter", parameters.map(({ name, schema }) => [name, schema])),
+    bodies.map(([kind, { schema }]) => {
+      const entries = Object.entries(schema.properties);
+      const isRequired = ([name]) => Number(schema.required?.includes(name) ?? false);
+      return fields(kind.includes("json") ? "JSON field" : "Form field", entries.sort((a, b) => isRequired(b) - isRequired(a)));
+    }),
+    table(answers, Object.entries(operation.responses)),
+  );
+}
+
+export function apiPage(page) {
+  page.keepFresh(async () => {
+    const { info, paths, components } = await get("openapi.json");
+    const routes = Object.entries(paths).flatMap(([path, methods]) =>
+      Object.entries(methods).map(([method, operation]) => [method, path, operation]),
+    );
+    const tags = new Set(routes.map(([, , operation]) => operation.tags[0]));
+    const example = [
+      `curl ${new URL("v1/jobs", location.href)} -H "Authorization: Bearer $FANFOLD_API_TOKEN" \\`,
+      `  -d '{"job": {"model": "echo", "prompt": "Summarise this."}, "rows": [{"text": "Hello."}]}'`,
+    ];
+    const shape = ([name, { properties }]) =>
+      h("details.route", null, h("summary", null, h("span.mono", null, name)), fields("Field", Object.entries(properties)));
+    page.show(
+      heading("HTTP API", { below: [`Version ${info.version} · `, link("openapi.json", "openapi.json")] }),
+      card("Start a job", textBlock(example.join("\n"))),
+      [...tags].map((tag) => card(tag, routes.filter(([, , operation]) => operation.tags[0] === tag).map(describe))),
+      card("Types", Object.entries(components.schemas).map(shape)),
+    );
+    return 600;
+  });
+}
