@@ -44,6 +44,8 @@ def describe(status: JobStatus) -> str:
     ]
     if NO_WORKERS in status.waiting_for:
         lines.append(f"Nothing is running it. Start `fanfold worker` or, without Redis: fanfold resume {status.id}")
+    if note := status.metadata.get("note"):
+        lines.append(note)
     if status.reason:
         lines.append(status.reason)
     return "\n".join(lines)

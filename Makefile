@@ -1,0 +1,58 @@
+# Each target sets up what it needs. PYTHON must be 3.11 or newer.
+PYTHON ?= python3
+MODEL ?= local/HuggingFaceTB/SmolLM2-135M-Instruct
+SEED ?= 1
+FAULTS ?= 200
+# The tests mostly wait for other processes, so more run at once than there are cores.
+JOBS ?= 3
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-full lint chaos bench docs constraints programs
+
+demo: .venv/$(if $(filter local/%,$(MODEL)),local,core).installed
+	@FANFOLD_REDIS_URL= $(BIN)/fanfold run tasks/summarize.yaml tasks/documents --model $(MODEL) --no-cache || \
+		{ echo "To try fanfold with no model and no download: make demo MODEL=echo" >&2; exit 1; }
+
+test: lint programs
+	$(BIN)/pytest -q -n $(JOBS) --dist loadfile
+
+test-full: test .venv/local.installed
+	$(BIN)/pytest -q -m full -rP --show-capture=stdout
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: .venv/dev.installed programs
+	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults $(FAULTS)
+
+bench: .venv/dev.installed programs
+	$(BIN)/python -m benchmarks $(PARTS)
+
+# The pages that are generated from the code.
+docs: .venv/dev.installed
+	$(BIN)/python -m fanfold.cli.reference > docs/commands.md
+	$(BIN)/python -m fanfold.jobs.schema > docs/job.schema.json
+
+constraints: .venv/dev.installed .venv/local.installed
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+
+programs:
+	@sh .ci/install-programs
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fanfold needs Python 3.11 or newer: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/core.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	@touch $@
