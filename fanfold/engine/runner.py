@@ -279,7 +279,8 @@ class Runner:
 
     async def _give_up(self, row: Row, outcome: Outcome | None) -> None:
         if row.crashes:
-            self.store.set_crashes(row.claim, 0)
+            # A row that was stopped has not shown that it is harmless.
+            self.store.set_crashes(row.claim, row.crashes if outcome is None and row.stopping else 0)
         if outcome is None:
             await self.store.park_row(row.claim, ready=row.ready)
             return
