@@ -1,0 +1,128 @@
+"""Signals, and clients that come and go."""
+
+import signal
+import sys
+
+import pytest
+
+from tests.faults.support import assert_complete, assert_exact, start_job, submit
+
+
+@pytest.mark.parametrize(("count", "slots"), [(100, 4), pytest.param(3000, 100, marks=pytest.mark.full)])
+def test_a_rolling_restart_repeats_no_call(cluster, provider, count, slots):
+    # No lease can run out, so rows that were not handed back would never end.
+    cluster.set(lease_seconds=600)
+    workers = cluster.start_workers(2, concurrency=slots)
+    provider.hold(after=count // 10)
+    run = start_job(cluster, count)
+
+    for old in workers:
+        provider.wait_for(held=2 * slots)
+        old.signal().wait_for("Stopping once")
+        provider.release(2 * slots)
+        old.wait(0)
+        cluster.worker(concurrency=slots)
+    provider.release()
+
+    assert_exact(run.wait(0).json, provider.bill())
+    assert_complete(cluster, count)
+
+
+@pytest.mark.parametrize("grace", [0.2, 600], ids=["the grace period ends", "a second signal"])
+def test_a_worker_that_cannot_wait_counts_its_calls_as_unknown_and_hands_its_rows_back(cluster, provider, grace):
+    cluster.set(lease_seconds=600, grace_seconds=grace)
+    worker = cluster.worker(concurrency=4)
+    provider.hold()
+    job = submit(cluster.client(), 20)
+    provider.wait_for(held=4)
+
+    worker.signal(signal.SIGINT).wait_for("Stopping once")
+    if grace > 1:
+        worker.signal(signal.SIGINT)
+    worker.wait(0)
+
+    assert "Traceback" not in worker.stderr
+    provider.release()
+    cluster.worker()
+    status = job.wait()
+    assert (status.rows.ok, status.unknown_attempts, provider.bill().paid_repeats) == (20, 4, 4)
+
+
+def test_ctrl_c_on_a_client_leaves_the_job_running_and_says_how_to_follow_or_cancel_it(cluster, provider):
+    cluster.worker()
+    provider.hold()
+    run = start_job(cluster, 20)
+    job_id = run.job_id
+
+    run.signal(signal.SIGINT).wait(130)
+
+    assert f"fanfold wait {job_id}" in run.stderr
+    assert f"fanfold cancel {job_id}" in run.stderr
+    provider.release()
+    assert_exact(cluster.fanfold("wait", job_id, "--json").json, provider.bill())
+    assert_complete(cluster, 20)
+
+
+@pytest.mark.parametrize(("number", "twice"), [(signal.SIGTERM, False), (signal.SIGINT, True)])
+def test_an_embedded_run_saves_its_calls_at_one_signal_and_abandons_them_at_two(embedded, provider, number, twice):
+    embedded.set(grace_seconds=600)
+    provider.hold(after=10)
+    run = start_job(embedded, 40, "--concurrency", 4).wait_for("Following job")
+    provider.wait_for(held=4)
+
+    run.signal(number).wait_for("Stopping once")
+    if twice:
+        run.signal(number).wait(130, timeout=60)
+    provider.release()
+    run.wait(130)
+
+    assert f"fanfold resume {run.job_id}" in run.stderr
+    assert "Traceback" not in run.stderr
+    assert provider.bill().requests == 14
+    status = start_job(embedded, 40).wait(0).json
+    assert_complete(embedded, 40)
+    assert provider.bill().paid_repeats == status["unknownAttempts"] == 4 * twice
+
+
+def test_two_identical_runs_at_once_share_one_job(site, provider):
+    site.start_workers(1)
+    provider.hold()
+    command = ("run", site.job(), site.rows(80), "--no-cache", "--out", "out.jsonl", "--json")
+    runs = [site.start(*command) for _ in range(2)]
+
+    assert runs[0].job_id == runs[1].job_id
+    provider.release()
+
+    for run in runs:
+        assert_exact(run.wait(0).json, provider.bill())
+    assert_complete(site, 80)
+
+
+SUBMIT_FOR_EVER = """
+import fanfold, threading
+def rows():
+    yield from ({"text": f"Row {number}"} for number in range(4500))
+    print("staged", flush=True)
+    threading.Event().wait()
+fanfold.Client().submit({"model": "openai/test", "prompt": "Summarise."}, rows())
+"""
+
+
+def test_a_client_killed_while_submitting_leaves_no_half_job(site, provider):
+    site.start_workers(1)
+    site.spawn([sys.executable, "-c", SUBMIT_FOR_EVER]).wait_for("staged").kill()
+
+    client = site.client()
+    done = submit(client, 1).wait()
+
+    assert [job.id for job in client.jobs()] == [done.id]
+    assert provider.bill().requests == 1
+
+
+def test_workers_stop_when_their_supervisor_is_killed(cluster):
+    supervisor = cluster.worker("--processes", 2).wait_for("Worker ready", times=2)
+
+    supervisor.kill()
+
+    supervisor.wait_for("Worker stopped", times=2)
+    assert cluster.client().workers() == []
