@@ -190,7 +190,7 @@ def _prepare(spec: dict[str, Any]) -> tuple[PreparedJob, list[Setup[Any]]]:
     prepared = prepare_job(spec)
     setups += prepared.setups
     for setup in setups:
-        setup.expectation(setup.prompt().schema({}))
+        setup.expectation(setup.prompt().fixed_schema)
         # A row's own chunks may have any key, so only a near miss can be refused.
         for key in {source.steps[0] for source in setup.sources if source.node == "chunk" and source.steps}:
             if key not in _CHUNK_KEYS and (advice := suggest(key, _CHUNK_KEYS)):

@@ -11,12 +11,13 @@ from fanfold.jobs.chunking import add_preceding, cut_document
 from fanfold.jobs.fields import find_key, no_such_field, with_aliases
 from fanfold.messages import Part
 from fanfold.prompts.builtin import MATERIAL_MODULES
-from fanfold.prompts.elements import as_text, check_element
+from fanfold.prompts.elements import as_text
 from fanfold.prompts.expand import no_value
 from fanfold.prompts.modules import merge
 from fanfold.sources import Source
 from fanfold.workflows.base import Workflow
 from fanfold.workflows.chunks import Chunk, checked_chunks
+from fanfold.workflows.contexts import check_elements
 from fanfold.workflows.setup import Setup
 
 _SHOW_ROW = {"inputs": [lambda context: context.get("rowContent")]}
@@ -29,14 +30,6 @@ def _empty() -> RowError:
 def _own_list(fields: Mapping[str, Any], name: str) -> list[Any] | None:
     value = fields.get(name)
     return value if isinstance(value, list) else None
-
-
-def _check_elements(fields: Mapping[str, Any], name: str, kind: str) -> None:
-    for position, each in enumerate(_own_list(fields, name) or (), 1):
-        try:
-            check_element({**(each if isinstance(each, dict) else {}), "type": kind})
-        except InputError as error:
-            raise InputError(f"`{name}`, item {position}: {error}") from None
 
 
 class RowContexts:
@@ -69,9 +62,9 @@ class RowContexts:
         elif find_key(fields, "text") is None and self._takes == "chunks":
             raise InputError(f"{self._name} reads the row's `text` or `chunks`, but {no_such_field(fields, 'text')}")
         if self._takes == "messages":
-            _check_elements(fields, "messages", "message")
+            check_elements(_own_list(fields, "messages") or (), "messages", "message")
         if "materials" in self._moved:
-            _check_elements(fields, "materials", "material")
+            check_elements(_own_list(fields, "materials") or (), "materials", "material")
         if not self._sources:
             return
         row = self._view(row_id, fields)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.engine import registry
 from fanfold.jobs.prepared import prepare_job, stored_result
+from fanfold.workflows.base import phase
 from fanfold.workflows.reduce import reduce
 from fanfold.workflows.setup import job_setup
 
@@ -35,7 +36,9 @@ def _prepare_finish(spec: Mapping[str, Any]) -> Setup[Any] | None:
 
 
 async def _finish(run: Run, row: None, setup: Setup[Any] | None) -> dict[str, Any] | None:
-    result = await reduce(run, setup) if setup else None
+    # The job's own `query` does not apply here, so advice about maxTokens must say whose is meant.
+    with phase("reduce", where="reduce"):
+        result = await reduce(run, setup) if setup else None
     return stored_result(result) if result else None
 
 

@@ -109,7 +109,7 @@ content_summarize: Module = merge(
     {
         "objective": ["Summarize the text."],
         "instructions": ["Condense each new chunk and work it into the summary, which must read as one text."],
-        "preparationNote": [_analysis],
+        "preparationNote": [UnlessShown(_note), _analysis],
         "cue": ["Now summarize the text so far."],
     },
 )
@@ -173,7 +173,8 @@ def _notes(context: Context) -> str:
     if not step["isFinal"]:
         blocks.append("There are more notes than these. Your reply will be merged with others: keep what that needs.")
     elif missing := step.get("missingRows"):
-        blocks.append(f"Rows of the input that failed and have no note: {missing}.")
+        whose = " They may belong to any group." if "group" in context else ""
+        blocks.append(f"Rows of the input that failed and have no note: {missing}.{whose}")
     return "\n\n".join(blocks)
 
 

@@ -12,6 +12,7 @@ from fanfold.prompts.elements import Element, check_element
 from fanfold.prompts.expand import context_for, expand_for_python
 from fanfold.prompts.json_text import decode_json
 from fanfold.prompts.modules import Context, Module, ModuleLike, UnlessShown, is_subsection
+from fanfold.prompts.output_format import SECTIONS_PRIORITY
 
 
 @dataclass(slots=True)
@@ -121,6 +122,8 @@ class Prompt:
             return [_Section(name, module[name]) for name in names if module.get(name)]
 
         self._instructions = sections(modules.INSTRUCTIONS)
+        if "outputFormat" in module and module["outputFormat"].priority > SECTIONS_PRIORITY:
+            self._instructions.sort(key=lambda each: each.name != "format")
         # What is the same for every row goes first, where a provider can cache it.
         self._data = sorted(sections(modules.DATA), key=lambda each: not (each.is_static or each.name == "request"))
         self._output = sections(modules.OUTPUT)
@@ -128,6 +131,11 @@ class Prompt:
 
     def schema(self, context: Context) -> Any:
         return _schema(self._schema.elements(context)) if self._schema else None
+
+    @property
+    def fixed_schema(self) -> Any:
+        """The schema, unless a function makes it: that may need what only a query's context has."""
+        return self.schema({}) if self._schema and self._schema.is_static else None
 
     def compile(self, context: Context) -> CompiledPrompt:
         instructions, data, output = (

@@ -55,7 +55,7 @@ def _map_strings(value: Any, change: Callable[[Any], Any], leaf: type = str) -> 
 
 
 def _place_output_format(module: Module, sections: Collection[str]) -> Module:
-    """Put each block of the output format where a placeholder asks for it, or else after the instructions."""
+    """Put each block of the output format where a placeholder asks for it, or else among the instructions."""
     output_format = module.get("outputFormat") or OutputFormat.model_construct()
     blocks = output_format.blocks()
     injected = {"guide": output_format.inject_guide, "example": output_format.inject_example}
@@ -70,7 +70,6 @@ def _place_output_format(module: Module, sections: Collection[str]) -> Module:
     placed = {
         name: _map_strings(items, lambda text: _PLACEHOLDER.sub(block, text)) if name in sections else items
         for name, items in module.items()
-        if name != "outputFormat"
     }
     if text := "\n\n".join(blocks[name] for name in blocks if injected[name] and blocks[name]):
         placed["format"] = [*placed.get("format", ()), text]

@@ -10,6 +10,8 @@ from pydantic.alias_generators import to_camel
 
 from fanfold.errors import InputError, explain
 
+SECTIONS_PRIORITY = 50
+
 
 class Keys(BaseModel):
     """A mapping that a user writes: camelCase keys, or snake_case ones from Python, and no unknown ones."""
@@ -55,6 +57,8 @@ class OutputFormat(Keys):
     """Samples for the model to imitate."""
     extra_rules: Lines = Field(default_factory=list)
     """Lines that close the guide."""
+    priority: Annotated[float, Field(allow_inf_nan=False)] = 0
+    """The rank of the two blocks among the instructions, which have 50. Above that, the blocks go first."""
     inject_guide: bool = True
     """Whether the guide is added to the instructions when no placeholder places it."""
     inject_example: bool = True

@@ -9,7 +9,7 @@ from typing import Any
 
 from fanfold.errors import InvalidReply
 from fanfold.prompts.json_text import decode_json, find_json
-from fanfold.prompts.structured import Expectation
+from fanfold.prompts.structured import Expectation, takes_text
 
 _TAG = re.compile(r"<(/?)(?![bh]r\b)([^\W\d][\w.-]*+)(?:\s[^<>]*+)?/?>")
 _FENCED = re.compile(r"```(?:json)?[ \t\r]*\n(.*)\n[ \t]*```", re.DOTALL | re.IGNORECASE)
@@ -151,6 +151,18 @@ class TagsOrJson(Expectation):
     def check(self, value: Any) -> Any:
         return self._expectation.check(value)
 
+    def _typed(self, name: str, body: Any) -> Any:
+        """A tag's body is text, and only the schema can tell that 3 is meant as a number."""
+        wanted = self.schema.get("properties", {}).get(name)
+        if not isinstance(body, str) or not isinstance(wanted, dict):
+            return body
+        if takes_text(wanted) or not wanted.keys() & {"type", "enum", "anyOf", "oneOf"}:
+            return body
+        try:
+            return decode_json(body)
+        except InvalidReply:
+            return body
+
     def parse(self, text: str) -> Any:
         tagged = ParsedReply() if _starts_as_json(text) else parse_tags(text)
         if not tagged.data:
@@ -158,7 +170,7 @@ class TagsOrJson(Expectation):
         try:
             if tagged.problems:
                 raise InvalidReply("<{tag}>: {problem}".format(**tagged.problems[0]))
-            return self.check(tagged.data)
+            return self.check({name: self._typed(name, body) for name, body in tagged.data.items()})
         except InvalidReply as mismatch:
             try:
                 return self._expectation.parse(text)

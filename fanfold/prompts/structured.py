@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -15,6 +15,9 @@ from fanfold.prompts.json_text import json_candidates
 
 _PROBLEMS_SHOWN = 5
 _PROBLEM_CHARACTERS = 300
+_RULES_FOR_THE_WHOLE = frozenset(
+    {"minItems", "contains", "minContains", "minProperties", "if", "then", "else", "dependentSchemas"}
+)
 
 
 def _problem(path: Sequence[str | int], message: str) -> str:
@@ -26,6 +29,22 @@ def _problem(path: Sequence[str | int], message: str) -> str:
 
 def _mismatch(problems: Iterable[str]) -> InvalidReply:
     return InvalidReply(f"The JSON does not match the schema: {'; '.join(islice(problems, _PROBLEMS_SHOWN))}.")
+
+
+def takes_text(schema: Any) -> bool:
+    """Whether the schema asks for a string or a label, perhaps among other things."""
+    if not isinstance(schema, dict):
+        return False
+    return (
+        "string" in _types(schema)
+        or any(isinstance(value, str) for value in (*schema.get("enum", ()), schema.get("const")))
+        or any(map(takes_text, (*schema.get("anyOf", ()), *schema.get("oneOf", ()))))
+    )
+
+
+def _types(schema: dict[str, Any]) -> list[str]:
+    types = schema.get("type", [])
+    return types if isinstance(types, list) else [types]
 
 
 class Expectation(ABC):
@@ -53,7 +72,7 @@ class Expectation(ABC):
         except InvalidReply as error:
             problem = error
         # Asked for one label or string, models often leave out the quotes.
-        if self.schema.get("type") == "string" and not text.lstrip().startswith(("{", "[", '"', "```")):
+        if takes_text(self.schema) and not text.lstrip().startswith(("{", "[", '"', "```")):
             return self.check(text.strip())
         assert problem is not None
         raise problem
@@ -113,7 +132,7 @@ def expect(returns: Any) -> Expectation:
     """The expectation for a JSON Schema or a Python type, made once. Raises InputError for a bad one."""
     if isinstance(returns, Expectation):
         return returns
-    if isinstance(returns, str | list | set):
+    if isinstance(returns, str) or not isinstance(returns, Mapping | Hashable):
         raise InputError("A schema must be a JSON Schema object or a Python type.")
     if not isinstance(returns, Mapping):
         return _expect_type(returns)
@@ -123,24 +142,34 @@ def expect(returns: Any) -> Expectation:
         raise InputError(f"Not a valid JSON Schema: {error}.") from None
 
 
-def with_nullable_fields(schema: Any) -> Any:
-    """The schema for a part of the input: any field may be null, and a list may be short."""
+def with_nullable_fields(schema: dict[str, Any]) -> dict[str, Any]:
+    """The schema for a part of the input: any field may be null, and a list may be short.
+
+    An answer that is a single value has no fields, so it may be null itself.
+    """
+    relaxed: dict[str, Any] = _relaxed(schema)
+    types = _types(schema)
+    is_single = not {"object", "array"}.intersection(types) if types else bool(schema.keys() & {"enum", "const"})
+    return dict(_or_null(relaxed)) if is_single else relaxed
+
+
+def _relaxed(schema: Any) -> Any:
     if isinstance(schema, list):
-        return [with_nullable_fields(item) for item in schema]
+        return [_relaxed(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    relaxed = {key: value for key, value in schema.items() if key not in ("minItems", "contains", "minContains")}
-    for key in relaxed.keys() & {"items", "prefixItems", "anyOf", "allOf", "oneOf", "additionalProperties"}:
-        relaxed[key] = with_nullable_fields(relaxed[key])
+    relaxed = {key: value for key, value in schema.items() if key not in _RULES_FOR_THE_WHOLE}
+    for key in relaxed.keys() & {"items", "prefixItems", "anyOf", "allOf", "oneOf"}:
+        relaxed[key] = _relaxed(relaxed[key])
     # With nulls allowed, a value can match several branches.
     if "oneOf" in relaxed and "anyOf" not in relaxed:
         relaxed["anyOf"] = relaxed.pop("oneOf")
     for key in relaxed.keys() & {"$defs", "definitions"}:
-        relaxed[key] = {name: with_nullable_fields(each) for name, each in relaxed[key].items()}
-    if "properties" in relaxed:
-        relaxed["properties"] = {
-            name: _or_null(with_nullable_fields(each)) for name, each in schema["properties"].items()
-        }
+        relaxed[key] = {name: _relaxed(each) for name, each in relaxed[key].items()}
+    for key in relaxed.keys() & {"properties", "patternProperties"}:
+        relaxed[key] = {name: _or_null(_relaxed(each)) for name, each in relaxed[key].items()}
+    if relaxed.get("additionalProperties"):
+        relaxed["additionalProperties"] = _or_null(_relaxed(relaxed["additionalProperties"]))
     return relaxed
 
 
@@ -148,6 +177,7 @@ def _or_null(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     if "type" not in schema or schema.keys() & {"enum", "const", "$ref", "anyOf", "allOf", "oneOf", "not"}:
-        return {"anyOf": [schema, {"type": "null"}]}
-    types = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
-    return schema if "null" in types else {**schema, "type": [*types, "null"]}
+        # References to these start at the root, so they must not move down into a branch.
+        kept = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
+        return {**kept, "anyOf": [{key: schema[key] for key in schema if key not in kept}, {"type": "null"}]}
+    return schema if "null" in _types(schema) else {**schema, "type": [*_types(schema), "null"]}

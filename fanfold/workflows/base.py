@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
+from fanfold.drivers.options import OPTION_NAMES
 from fanfold.errors import InputError, RowError, WorkflowExecutionError, explain, suggest
 from fanfold.prompts.modules import Context
 from fanfold.prompts.output_format import Keys
@@ -83,7 +84,20 @@ class Workflow(Generic[OptionsT]):
         except ValidationError as error:
             known = [spell(name) for name in self.options.model_fields]
             listed = f"The options are {', '.join(known)}." if known else "This workflow has no options."
-            raise InputError(f"options: {explain(error, known)} {listed}") from None
+            raise InputError(f"options: {_misplaced(error) or explain(error, known)} {listed}") from None
+
+
+def _misplaced(error: ValidationError) -> str:
+    for problem in error.errors():
+        key = problem["loc"][0] if problem["type"] == "extra_forbidden" else ""
+        name = to_camel(str(key))
+        if name in OPTION_NAMES:
+            return f"'{key}' is an option of a query. Give it under `query`, as {name}."
+        if name == "queryOptions":
+            return f"unknown key '{key}'. The options of a query go under `query`."
+        if name == "resumeState":
+            return f"unknown key '{key}'. To continue, pass the `context` of the result or the error as the context."
+    return ""
 
 
 def built_in(name: str) -> Workflow[Any]:

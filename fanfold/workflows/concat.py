@@ -11,10 +11,10 @@ from fanfold.errors import RowError
 from fanfold.prompts.modules import Context
 from fanfold.results import WorkflowResult
 from fanfold.workflows.base import Options, Workflow, failure, phase
-from fanfold.workflows.chunks import batch_of, describe_batch
+from fanfold.workflows.chunks import batch_context, batch_of, describe_batch
 from fanfold.workflows.merging import merge_all, note
 from fanfold.workflows.parallel import Question, Said
-from fanfold.workflows.setup import Setup
+from fanfold.workflows.setup import Setup, output_of
 
 if TYPE_CHECKING:
     from fanfold.engine.run import Run
@@ -51,25 +51,37 @@ async def _in_turn(run: Run, question: Question, batches: Sequence[Context], res
     return said
 
 
-def _data(run: Run, setup: Setup[ConcatOptions], context: Context, results: list[str], metadata: dict[str, Any]) -> Any:
-    # Parsing here, and not in the map, gives a Python caller its own types.
-    if expectation := setup.expectation(setup.prompt().schema(context)):
-        return [expectation.parse(output) for output in results]
-    return [setup.parse_tags(run, output, metadata) for output in results] if setup.has_format else None
+def _data(
+    run: Run, question: Question, batches: Sequence[Context], results: list[str], metadata: dict[str, Any]
+) -> list[Any] | None:
+    """Parsing here, and not in the map, gives a Python caller its own types."""
+    setup, prompt = question.setup, question.setup.prompt()
+    if "schema" not in setup.module and not setup.has_format:
+        return None
+    # A function may give each batch its own schema. The batches of an earlier call are not known.
+    schemas = [prompt.fixed_schema] * (len(results) - len(batches))
+    schemas += [
+        prompt.schema(batch_context(setup, question.context, {**batch, "results": results})) for batch in batches
+    ]
+    data = [
+        expectation.parse(output) if expectation else setup.parse_tags(run, output, metadata)
+        for output, expectation in zip(results, map(setup.expectation, schemas), strict=True)
+    ]
+    return data if setup.has_format or any(schema is not None for schema in schemas) else None
 
 
 async def concat(run: Run, setup: Setup[ConcatOptions], context: Context) -> WorkflowResult:
     options, chunks = setup.options, context["chunks"]
-    results = list(context.get("results", ())) if context.get("processedCount") else []
-    starts = range(context.get("processedCount", 0), len(chunks), options.batch_size)
+    results = list(context.get("results") or ()) if context.get("processedCount") else []
+    starts = range(context.get("processedCount") or 0, len(chunks), options.batch_size)
     batches = [batch_of(chunks, start, start + options.batch_size) | {"processedCount": start} for start in starts]
     combine = setup.combine if len(results) + len(batches) > 1 else None
     shared = {key: value for key, value in context.items() if key not in ("chunks", "results")}
 
-    last = Said("")
+    question, last = Question(setup, shared, partial=combine is not None), Said("")
     if batches:
         ask = _in_parallel if options.parallel and len(batches) > 1 else _in_turn
-        last = await ask(run, Question(setup, shared, partial=combine is not None), batches, results)
+        last = await ask(run, question, batches, results)
 
     joined = options.separator.join(results)
     metadata = {"chunksProcessed": len(chunks), "resultsCount": len(results), "parallel": options.parallel}
@@ -80,9 +92,9 @@ async def concat(run: Run, setup: Setup[ConcatOptions], context: Context) -> Wor
             answer = await merge_all(run.scope("combine"), combine, shared, notes, is_final=True)
         result = combine.result(run, answer, **metadata)
     else:
-        data = _data(run, setup, context, results, metadata)
+        data = _data(run, question, batches, results, metadata)
         result = WorkflowResult(
-            joined,
+            options.separator.join(map(output_of, results, data)) if data else joined,
             data[0] if data and setup.combine else data,
             thinking_content=last.thinking_content,
             response_usage=last.usage,

@@ -14,7 +14,7 @@ from fanfold.prompts.expand import context_for, expand_for_python
 from fanfold.prompts.modules import Context, Module, ModuleLike, merge
 from fanfold.results import WorkflowResult
 from fanfold.workflows.base import Options, Workflow, built_in, failure
-from fanfold.workflows.chunks import checked_chunks
+from fanfold.workflows.contexts import checked_context
 from fanfold.workflows.setup import Setup, merging_module
 from fanfold.workflows.user import as_result, user_workflows
 
@@ -62,7 +62,7 @@ async def _run(
 def _python_setup(module: Module, context: Context, options: Any, more: tuple[str, ...] = ()) -> Setup[Any]:
     expanded, sources = expand_for_python(module, context, more)
     setup = Setup(expanded, options, sources, has_format="outputFormat" in module)
-    setup.expectation(setup.prompt().schema(context))  # Refuses a bad schema before anything is sent.
+    setup.expectation(setup.prompt().fixed_schema)  # Refuses a bad schema before anything is sent.
     return setup
 
 
@@ -92,11 +92,8 @@ async def process(
     combine = options.pop("combine", None) if name == "concat" else None
     merged = merge(module) if returns is None else merge({"schema": [{"type": "json", "content": returns}]}, module)
     given = context_for(merged, context)
-    context = {key: value for key, value in given.items() if key != JOURNAL}
-    if workflow.takes == "chunks":
-        context["chunks"] = checked_chunks(context.get("chunks", ()))
-        if not context["chunks"]:
-            raise InputError(f"The {name} workflow needs `chunks` in its context, with at least one chunk.")
+    own = {key: value for key, value in given.items() if key != JOURNAL}
+    context = checked_context(name, own, has_messages="messages" in merged)
     if name == "default" and not merged.keys() - {"schema", "createContext"}:
         raise InputError("The prompt is empty.")
 
@@ -150,20 +147,21 @@ class Process(Protocol):
         driver: Drivers,
         module: ModuleLike = "",
         context: Context | None = None,
+        options: Mapping[str, Any] | None = None,
         *,
         returns: Any = None,
         query: Mapping[str, Any] | None = None,
         tool_results: Mapping[str, Any] | None = None,
         concurrency: int = 64,
         attempts: int = 6,
-        **options: Any,
+        **keywords: Any,
     ) -> Coroutine[Any, Any, WorkflowResult]: ...
 
 
 _COMMON_HELP = """
 
 `driver` is a Driver, a model's name or a driver set. `returns` is a JSON Schema or a pydantic type for `data`.
-`query` holds options such as maxTokens. Other keywords are the workflow's own options.
+`query` holds options such as maxTokens. The workflow's own options are keywords, or the mapping `options`.
 Raises InputError before anything is sent, or else WorkflowExecutionError. To continue a failed or suspended call,
 call again with its `context`, and with `tool_results` for its pending tool calls.
 """
@@ -171,9 +169,15 @@ call again with its `context`, and with `tool_results` for its pending tool call
 
 def _process(name: str, summary: str) -> Process:
     async def call(
-        driver: Drivers, module: ModuleLike = "", context: Context | None = None, **options: Any
+        driver: Drivers,
+        module: ModuleLike = "",
+        context: Context | None = None,
+        options: Mapping[str, Any] | None = None,
+        **keywords: Any,
     ) -> WorkflowResult:
-        return await process(name, None, driver, module, context, **options)
+        if not isinstance(options, Mapping | None):
+            raise InputError(f"The options must be a mapping, not {type(options).__name__}.")
+        return await process(name, None, driver, module, context, **{**(options or {}), **keywords})
 
     call.__name__ = call.__qualname__ = f"{name.replace('-', '_')}_process"
     call.__doc__ = summary + _COMMON_HELP

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -33,6 +34,12 @@ ANSWER_SECTIONS = ("format", "schema", "cue")
 @lru_cache(maxsize=256)
 def _for_a_part(expectation: Expectation) -> Expectation:
     return expect(with_nullable_fields(expectation.schema))
+
+
+def output_of(reply: str, data: Any) -> str:
+    """A label or a string is shown as itself, and not in JSON's quotes."""
+    value = data.value if isinstance(data, Enum) else data
+    return value if isinstance(value, str) else reply
 
 
 @dataclass(slots=True)
@@ -132,7 +139,7 @@ class Setup(Generic[OptionsT]):
     def result(self, run: Run, answer: Answer, **metadata: Any) -> WorkflowResult:
         """The result whose output is this answer."""
         return WorkflowResult(
-            answer.content,
+            output_of(answer.content, answer.data),
             self.parse_tags(run, answer.content, metadata) if answer.data is None else answer.data,
             thinking_content=answer.thinking_content,
             response_usage=answer.usage,

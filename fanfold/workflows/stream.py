@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PositiveInt
 
-from fanfold.errors import RowError
 from fanfold.messages import Request
 from fanfold.prompts import builtin
 from fanfold.prompts.compiler import Prompt
@@ -57,9 +56,7 @@ def state_of(answer: Answer) -> dict[str, Any]:
 
 def first_unread(context: Context) -> int:
     """A caller's `range` covers the chunks that its `state` holds already."""
-    start = (context.get("range") or {}).get("end", 0)
-    if not isinstance(start, int) or not 0 <= start < len(context["chunks"]):
-        raise RowError("The context's `range` must end before the last chunk does.", kind="input")
+    start: int = (context.get("range") or {}).get("end", 0)
     return start
 
 

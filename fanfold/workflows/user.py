@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 import typing
@@ -17,6 +18,7 @@ from fanfold.errors import InputError, RowError, explain, suggest
 from fanfold.prompts.elements import as_text
 from fanfold.results import WorkflowResult
 from fanfold.workflows.base import BUILT_IN
+from fanfold.workflows.setup import output_of
 
 if TYPE_CHECKING:
     from fanfold.engine.run import Run
@@ -81,12 +83,28 @@ def user_workflows() -> Mapping[str, UserWorkflow]:
     return _WORKFLOWS
 
 
+def _without_answers(value: Any) -> Any:
+    """An answer stands for its data, or else its text. The rest of it, such as the raw reply, is not a result."""
+    if isinstance(value, Answer):
+        return value.content if value.data is None else value.data
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_answers, value))
+    if type(value) is dict:
+        return {key: _without_answers(item) for key, item in value.items()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(value, field.name, _without_answers(getattr(value, field.name)))
+    return value
+
+
 def as_result(value: Any) -> WorkflowResult:
     """A function's text is the output. An answer gives its text and data, and anything else is the data."""
     if isinstance(value, WorkflowResult):
         return value
     if isinstance(value, Answer):
-        return WorkflowResult(value.content, value.data, response_usage=value.usage)
+        return WorkflowResult(output_of(value.content, value.data), value.data, response_usage=value.usage)
+    value = _without_answers(value)
     return WorkflowResult(value) if isinstance(value, str) else WorkflowResult(as_text(value), value)
 
 
@@ -98,10 +116,7 @@ def _register(name: str, function: Callable[..., Awaitable[Any]]) -> None:
     user = _WORKFLOWS[name] = UserWorkflow(name, function)
 
     async def in_a_map(run: Run, row: Any, options: Mapping[str, Any] | None) -> Any:
-        value = await user(run, row, options)
-        if isinstance(value, Answer):
-            return value.content if value.data is None else value.data
-        return value
+        return _without_answers(await user(run, row, options))
 
     registry.register(name, in_a_map)
 

@@ -70,7 +70,7 @@ async def test_a_failed_merge_fails_the_step_and_names_its_rows():
         return REFUSED if "Merge" in prompt and marks(prompt) == "@4" else marks(prompt)
 
     ran = await run_job(job(tokens=1), rows(6), model)
-    assert str(ran.closing.error) == "rows 5-5: Refused."
+    assert str(ran.closing.error) == "reduce, rows 5-5: Refused."
 
 
 async def test_by_a_field_of_the_row_gives_an_answer_for_each_value():
@@ -100,3 +100,15 @@ async def test_reduce_has_its_own_model_query_and_output():
     [request] = other.requests
     assert (request.options, request.schema, "GUIDE" in request.text) == ({"maxTokens": 9}, schema, False)
     assert ran.closing.value["data"] == {"all": "@0 @1"}
+
+
+async def test_a_group_is_not_told_that_all_failed_rows_are_its_own():
+    ran = await run_job(job(by="team"), rows(3), lambda prompt, _: REFUSED if "@0" in prompt else marks(prompt))
+    assert ["have no note: 1. They may belong to any group." in prompt for prompt in merges(ran)] == [True, True]
+
+
+@pytest.mark.parametrize(("priority", "first"), [(0, "## Objective"), (60, "## Output format")])
+async def test_the_output_format_of_the_rows_and_of_the_step_takes_its_rank(priority, first):
+    step = {"prompt": {"objective": "Merge."}, "output": {"guide": "Be brief.", "priority": priority}}
+    ran = await run_job({**step, "reduce": step}, rows(1))
+    assert [(prompt.splitlines()[0], prompt.count("Be brief.")) for prompt in ran.prompts] == [(first, 1)] * 2

@@ -58,3 +58,10 @@ def test_a_block_with_nothing_to_say_has_no_heading():
 def test_a_mistyped_placeholder_is_refused():
     with pytest.raises(InputError, match="Did you mean 'guide'"):
         contents("{{ output-format/guid }}", LABELS)
+
+
+@pytest.mark.parametrize(("priority", "goes_first"), [(10, False), (50, False), (100, True)])
+def test_the_blocks_rank_among_the_instructions_by_their_priority(priority, goes_first):
+    blocks = ["## Objective\nTriage.", f"{GUIDE}\n\n{EXAMPLE}"]
+    [system, _] = contents("Go.", {"objective": "Triage."}, LABELS, REPLY, {"outputFormat": {"priority": priority}})
+    assert system == "\n\n".join(reversed(blocks) if goes_first else blocks)

@@ -82,7 +82,9 @@ def test_a_reference_to_another_document_is_never_followed(tmp_path):
         expect({"$ref": (tmp_path / "other.json").as_uri()})
 
 
-@pytest.mark.parametrize("returns", [{"type": "text"}, {"required": "name"}, {"enum": {1, 2}}, object(), "Person", [1]])
+@pytest.mark.parametrize(
+    "returns", [{"type": "text"}, {"required": "name"}, {"enum": {1, 2}}, object(), "Person", [1], Address(city="Rome")]
+)
 def test_a_bad_schema_is_an_input_error(returns):
     with pytest.raises(InputError):
         expect(returns)
@@ -103,3 +105,54 @@ def test_with_an_output_format_tags_count_if_they_match_the_schema():
     assert either.parse("<name>A</name>") == either.parse('{"name": "A"}') == {"name": "A"}
     with pytest.raises(InvalidReply, match="required"):
         either.parse("<born>2000-01-02</born>")
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"enum": ["yes", "no"]},
+        {"const": "yes"},
+        {"type": ["string", "null"]},
+        {"anyOf": [{"enum": ["yes"]}, {"type": "null"}]},
+        {"oneOf": [{"const": "yes"}, {"const": "no"}]},
+    ],
+    ids=str,
+)
+def test_a_label_may_lack_its_quotes_however_its_schema_is_written(schema):
+    assert expect(schema).parse("yes") == expect(with_nullable_fields(schema)).parse("yes") == "yes"
+
+
+COUNT = {"type": "integer"}
+COUNTED = {"type": "object", "properties": {"n": COUNT}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "unsettled", "wrong"),
+    [
+        (COUNT, None, "x"),
+        ({"enum": [1, 2]}, None, 3),
+        ({"type": "integer", "$ref": "#/$defs/count", "$defs": {"count": COUNT}}, None, "x"),
+        ({"type": "array", "items": COUNT, "minItems": 1}, [], ["x"]),
+        ({"type": "object", "additionalProperties": COUNT}, {"n": None}, {"n": "x"}),
+        ({"type": "object", "patternProperties": {"^n": COUNT}}, {"n": None}, {"n": "x"}),
+        ({**COUNTED, "minProperties": 1}, {}, {"n": "x"}),
+        ({**COUNTED, "if": {"required": ["n"]}, "then": COUNTED}, {"n": None}, {"n": "x"}),
+        ({**COUNTED, "dependentSchemas": {"n": COUNTED}}, {"n": None}, {"n": "x"}),
+    ],
+    ids=str,
+)
+def test_no_kind_of_schema_makes_a_part_invent_what_it_does_not_say(schema, unsettled, wrong):
+    partial = expect(with_nullable_fields(schema))
+    assert partial.check(unsettled) == unsettled
+    for expectation, value in ((partial, wrong), (expect(schema), unsettled)):
+        with pytest.raises(InvalidReply):
+            expectation.check(value)
+
+
+def test_a_tag_is_read_as_the_type_that_the_schema_gives_it():
+    types = {"count": COUNT, "sure": {"type": "boolean"}, "code": {"type": "string"}, "free": {}}
+    either = TagsOrJson(expect({"type": "object", "properties": types}))
+    reply = "<count>3</count><sure>true</sure><code>7</code><free>8</free>"
+    assert either.parse(reply) == {"count": 3, "sure": True, "code": "7", "free": "8"}
+    with pytest.raises(InvalidReply, match="integer"):
+        either.parse("<count>many</count>")

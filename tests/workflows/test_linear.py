@@ -4,6 +4,7 @@ import json
 
 import pytest
 from pydantic import BaseModel
+from pydantic.alias_generators import to_camel
 
 from fanfold.drivers.scripted import ScriptedDriver
 from fanfold.errors import DriverError, InputError, WorkflowExecutionError
@@ -310,6 +311,19 @@ async def test_default_returns_tool_calls_and_the_other_workflows_refuse_them():
         (default_process, {}, {"query": {"max_tokens": 1}}, "Did you mean 'maxTokens'"),
         (default_process, {}, {"returns": {"type": "text"}}, "JSON Schema"),
         (default_process, [], {}, "must be a mapping"),
+        (default_process, {}, {"options": [1]}, "must be a mapping"),
+        (default_process, {}, {"max_tokens": 1}, "under `query`, as maxTokens"),
+        (default_process, {}, {"queryOptions": {}}, "go under `query`"),
+        (concat_process, {"chunks": CHUNKS, "processedCount": 8}, {}, "from 0 to 7"),
+        (concat_process, {"chunks": CHUNKS, "processedCount": -1}, {}, "from 0 to 7"),
+        (concat_process, {"chunks": CHUNKS, "processedCount": 1, "results": "done"}, {}, "list of texts"),
+        (stream_process, {"chunks": CHUNKS, "range": {"end": 7}}, {}, "leave a chunk"),
+        (stream_process, {"chunks": CHUNKS, "range": [0, 2]}, {}, "whole numbers"),
+        (dialogue_process, {"mesages": HISTORY}, {}, "needs `messages`"),
+        (dialogue_process, {"messages": HISTORY, "range": {"start": 3}}, {}, "needs `messages`"),
+        (dialogue_process, {"messages": "Hi."}, {}, "must be a list"),
+        (dialogue_process, {"messages": ["Hi."]}, {}, "item 1: a message's `role`"),
+        (dialogue_process, {"messages": HISTORY, "materials": ["fact"]}, {}, "`materials`, item 1"),
         (default_process, {"journal": "?"}, {}, "journal is damaged"),
     ],
 )
@@ -327,3 +341,29 @@ async def test_a_driver_may_be_a_name_or_a_set_and_usage_is_given_by_model():
 
 async def test_the_blocking_form_works_where_a_loop_is_running_as_in_a_notebook():
     assert default_process_sync("echo", "Hello.").output == "Hello."
+
+
+@each_workflow
+async def test_options_may_be_a_mapping_spelt_as_in_a_job_file(process, context, options, queries):
+    by_keyword, by_mapping = model(), model()
+    await process(by_keyword, "Go.", context, **options)
+    await process(by_mapping, "Go.", context, {to_camel(name): value for name, value in options.items()})
+    assert prompts(by_mapping) == prompts(by_keyword)
+
+
+@each_workflow
+async def test_a_label_is_output_without_its_quotes(process, context, options, queries):
+    result = await process(ScriptedDriver(lambda *_: '"yes"'), "Go.", context, returns={"enum": ["yes"]}, **options)
+    assert set(result.output.split()) == {"yes"}
+
+
+async def test_a_function_may_give_each_chunk_its_own_schema():
+    module = {"schema": [lambda context: {"type": "json", "content": {"const": context["processedCount"]}}]}
+    result = await concat_process(ScriptedDriver(lambda prompt, _: marks(prompt)[1:]), module, {"chunks": CHUNKS})
+    assert result.data == list(range(7))
+
+
+async def test_a_supplied_preparation_note_guides_the_summary():
+    driver, context = model(), {"chunks": ["@1"], "preparationNote": {"content": "NOTE"}}
+    await summarize_process(driver, "", context, target_tokens=50)
+    assert [prompt.count("NOTE") for prompt in prompts(driver)] == [0, 1]

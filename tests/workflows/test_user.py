@@ -1,3 +1,5 @@
+import dataclasses
+import enum
 import json
 
 import pytest
@@ -58,3 +60,30 @@ def test_a_function_that_cannot_be_a_workflow_is_refused():
         workflow(concat)
     with pytest.raises(InputError, match="async def"):
         workflow(lambda run, row: None)
+
+
+class Topic(enum.Enum):
+    BILLING = "billing"
+
+
+@dataclasses.dataclass(frozen=True)
+class Triage:
+    topic: Topic
+    replies: list
+
+
+@workflow
+async def whole_answers(run, row):
+    return Triage(await run.query("Sort.", returns=Topic), [{"text": await run.query("Reply.")}])
+
+
+@workflow
+async def whole_answers_in_a_map(run, row):
+    [outcome] = await (await run.map(whole_answers, [row])).load()
+    return outcome.value
+
+
+@pytest.mark.parametrize("function", [whole_answers, whole_answers_in_a_map])
+async def test_an_answer_anywhere_in_a_result_stands_for_its_data_or_text(function):
+    result = await run_workflow(ScriptedDriver(["billing", "Sorry."]), function)
+    assert json.loads(result.output) == {"topic": "billing", "replies": [{"text": "Sorry."}]}
