@@ -8,7 +8,7 @@ import contextvars
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from fanfold import codec
 from fanfold.drivers.base import Driver
@@ -16,18 +16,23 @@ from fanfold.engine import maps, registry
 from fanfold.engine.clock import Clock
 from fanfold.engine.journal import Entry
 from fanfold.engine.maps import Outcomes
-from fanfold.engine.query import Answer, AwaitBatch, Query
+from fanfold.engine.query import Answer, AwaitBatch, Query, QueryDefaults
 from fanfold.engine.row import HandBack, Row
+from fanfold.engine.threads import in_thread
 from fanfold.errors import FanfoldError, RowError, StepError, TimedOut
 from fanfold.messages import Message, Reply, Request
 from fanfold.settings import Settings
 from fanfold.usage import NO_USAGE, Usage
+
+if TYPE_CHECKING:
+    from fanfold.engine.job import OpenJob
 
 Value = TypeVar("Value")
 
 # A map runs in place if it is this small, and so is its product with the in-place maps around it. The choice depends on
 # nothing else, so a replay makes the same one. Changing these numbers needs a new format version.
 _IN_PLACE_ROWS, _IN_PLACE_PRODUCT = 16, 64
+_WITH_DEFAULTS = "fanfold.with-defaults"
 
 # The operations that the current task is inside, and that keep its row from parking.
 _holds: contextvars.ContextVar[tuple[Row, int] | None] = contextvars.ContextVar("fanfold_holds", default=None)
@@ -36,13 +41,14 @@ _holds: contextvars.ContextVar[tuple[Row, int] | None] = contextvars.ContextVar(
 class Run:
     """Journaled operations return at once when a row is run again, so a workflow needs no code for resuming."""
 
-    __slots__ = ("_clock", "_names", "_outer", "_path", "_row", "_width", "usage")
+    __slots__ = ("_clock", "_defaults", "_names", "_outer", "_path", "_row", "_width", "usage")
 
     def __init__(self, row: Row, path: str = "", outer: Run | None = None) -> None:
         self._row = row
         self._path = path
         self._outer = outer
         self._clock: Clock | None = outer._clock if outer else None
+        self._defaults: QueryDefaults | None = outer._defaults if outer else None
         self._width: int = outer._width if outer else 1
         self._names: dict[str, int] = {}
         self.usage = NO_USAGE
@@ -72,6 +78,10 @@ class Run:
         request = _as_request(prompt, options)
         if returns is not None:
             request.schema, check = _expecting(returns, check)
+        if defaults := self._defaults:
+            model = defaults.model or model or defaults.models.get(role) or defaults.models.get("default")
+            request.options = {**defaults.options, **request.options}
+            attempts, limits = attempts or defaults.attempts, {**defaults.limits, **(limits or {})}
         model = model or job.model(role)
         model_name = model if isinstance(model, str) else model.name
         request_hash = codec.digest([model_name, request.messages, request.options, request.schema, request.embed])
@@ -106,6 +116,9 @@ class Run:
             found = registry.lookup(workflow)
             scopes = [Run(row, f"{place._path}/{index}", place) for index in range(len(rows))]
             return await maps.map_in_place(scopes, found.function, rows, found.prepared(shared))
+        if self._defaults:
+            saved = shared.to_json() if hasattr(shared, "to_json") else shared
+            workflow, shared = _WITH_DEFAULTS, [self._defaults, workflow, saved]
         record = await self._or_hand_back(maps.spread(row, place._path, workflow, rows, shared))
         if record.ended < record.size:
             await self._park()
@@ -147,7 +160,7 @@ class Run:
             self._clock.shift(working=1)
         try:
             try:
-                value = function() if inspect.iscoroutinefunction(function) else await asyncio.to_thread(function)
+                value = function() if inspect.iscoroutinefunction(function) else await in_thread(function)
                 value = await value if inspect.isawaitable(value) else value
                 entry = Entry.decode(Entry("value", request_hash, row.generation, value).encode())
             except registry.MissingPlugin:
@@ -181,9 +194,12 @@ class Run:
     async def remember(self, name: str, value: Any) -> None:
         await self._or_hand_back(self._row.save(f"{self._path}={name}", Entry("value", "", 0, value)))
 
-    def scope(self, name: str) -> Run:
-        """A context whose operations have their paths under `name`."""
-        return Run(self._row, self._place(name), self)
+    def scope(self, name: str, defaults: QueryDefaults | None = None) -> Run:
+        """A context whose operations have their paths under `name`. `defaults` also hold in its maps, on any worker."""
+        scope = Run(self._row, self._place(name), self)
+        if defaults:
+            scope._defaults = defaults
+        return scope
 
     async def within(self, name: str, seconds: float, work: Callable[[Run], Awaitable[Value]]) -> Value:
         """Raise TimedOut if `work` takes longer than `seconds`, not counting waits for admission or time parked."""
@@ -214,9 +230,24 @@ class Run:
         """Keep the row from parking during work that is not journaled. Do not query, map or ask inside it."""
         self._row.enter()
         try:
-            yield
+            with self._timed(working=1):
+                yield
         finally:
             self._row.leave()
+
+    def queued(self) -> contextlib.AbstractContextManager[None]:
+        """For a wait in a queue of the workflow's own, which `within` does not count."""
+        return self._timed(waiting=1)
+
+    @contextlib.contextmanager
+    def _timed(self, *, waiting: int = 0, working: int = 0) -> Iterator[None]:
+        if self._clock:
+            self._clock.shift(waiting=waiting, working=working)
+        try:
+            yield
+        finally:
+            if self._clock:
+                self._clock.shift(waiting=-waiting, working=-working)
 
     def log(self, level: str, message: str, context: str = "") -> None:
         self._row.log(level, message, context)
@@ -233,6 +264,21 @@ class Run:
     def confined(self) -> bool:
         """Whether the job may come from someone who has no rights on this machine."""
         return self._row.job.store.on_cluster or self._row.job.controls.confined
+
+    @property
+    def job(self) -> OpenJob:
+        """For fanfold's own workflows: the job as this process has it open."""
+        return self._row.job
+
+    @property
+    def row_number(self) -> int:
+        """The position of the job's row that this is a part of, from 0."""
+        return self._row.top
+
+    @property
+    def generation(self) -> int:
+        """Rises with each `retry`. A failure stands only in the generation that met it."""
+        return self._row.generation
 
     @property
     def job_rows(self) -> Outcomes:
@@ -276,14 +322,25 @@ class Run:
         # The steps that this is inside cannot end before it does, so they must not keep the row running.
         steps = holds[1] if holds and holds[0] is row else 0
         row.release_steps(steps)
-        if self._clock:
-            self._clock.shift(waiting=1, working=-steps)
         try:
-            await row.park()
+            with self._timed(waiting=1, working=-steps):
+                await row.park()
         finally:
             row.release_steps(-steps)
-            if self._clock:
-                self._clock.shift(waiting=-1, working=steps)
+
+
+def _prepare_with_defaults(saved: list[Any]) -> tuple[QueryDefaults, registry.Function, Any]:
+    defaults, workflow, shared = saved
+    found = registry.lookup(workflow)
+    return QueryDefaults(*defaults), found.function, found.prepared(shared)
+
+
+async def _run_with_defaults(run: Run, row: Any, prepared: tuple[QueryDefaults, registry.Function, Any]) -> Any:
+    run._defaults, function, shared = prepared
+    return await function(run, row, shared)
+
+
+registry.register(_WITH_DEFAULTS, _run_with_defaults, _prepare_with_defaults)
 
 
 def _as_request(prompt: str | list[Message] | Request, options: Mapping[str, Any] | None) -> Request:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import functools
 import inspect
 from collections.abc import Mapping, MutableMapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
+from fanfold.engine.threads import in_thread
 from fanfold.errors import InvalidReply, RowError
 from fanfold.messages import Message, ToolCall
 from fanfold.prompts.agents import result_text
@@ -24,8 +23,6 @@ from fanfold.workflows.tools import Tool
 if TYPE_CHECKING:
     from fanfold.engine.query import Answer
     from fanfold.engine.run import Run
-
-_MOST_HANDLER_THREADS = 64
 
 
 @dataclass(slots=True)
@@ -68,8 +65,7 @@ async def _handle(tool: Tool, arguments: dict[str, Any], context: Context) -> di
     if inspect.iscoroutinefunction(tool.handler):
         value = tool.handler(**arguments)
     else:
-        in_context = contextvars.copy_context().run
-        value = await asyncio.wrap_future(_threads().submit(in_context, _call_in_thread, tool, arguments))
+        value = await in_thread(functools.partial(tool.handler, **arguments))
     value = await value if inspect.isawaitable(value) else value
     if tool.signature.takes_context:
         after = dict.fromkeys(context) | arguments["context"]
@@ -79,21 +75,6 @@ async def _handle(tool: Tool, arguments: dict[str, Any], context: Context) -> di
         return {"value": to_jsonable_python(value), "changes": to_jsonable_python(changes)}
     except ValueError as error:
         raise TypeError(f"the tool ran, but what it gave back is not JSON data. {error}") from error
-
-
-@functools.cache
-def _threads() -> ThreadPoolExecutor:
-    # The loop's own pool is sized by the cores, and handlers that wait on a network would fill it.
-    return ThreadPoolExecutor(_MOST_HANDLER_THREADS, "fanfold-tool")
-
-
-def _call_in_thread(tool: Tool, arguments: dict[str, Any]) -> Any:
-    assert tool.handler
-    try:
-        return tool.handler(**arguments)
-    except (StopIteration, SystemExit) as error:
-        # A future cannot carry the first, and the second would end the event loop with every other row on it.
-        raise RuntimeError(f"the handler raised {type(error).__name__}") from error
 
 
 async def run_call(
