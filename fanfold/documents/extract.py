@@ -7,6 +7,7 @@ subprocesses, served by threads, so they need no `__main__` guard and belong to 
 from __future__ import annotations
 
 import asyncio
+import atexit
 import contextlib
 import functools
 import os
@@ -22,6 +23,7 @@ from fanfold.documents.extractor import receive, send
 from fanfold.errors import RowError
 
 _MOST_PROCESSES = 8
+_IDLE_SECONDS = 30.0
 _START = "import sys; sys.path[:] = sys.argv[1:]; from fanfold.documents.extractor import serve; serve()"
 # A parser that a hostile file takes over should find no keys.
 _INHERITED = ("PATH", "HOME", "LANG", "LC_", "TMP", "TEMP", "SYSTEMROOT", "PYTHON", "LD_", "DYLD_")
@@ -55,7 +57,7 @@ async def extract(fields: Mapping[str, Any], *, page_images: bool = False) -> di
 
 
 async def close_extractors() -> None:
-    """End the extraction processes that are idle. More start when they are needed."""
+    """End the idle extraction processes now, rather than after a while. More start when they are needed."""
     if (pool := _pool(os.getpid())).idle:
         await asyncio.to_thread(pool.close)
 
@@ -95,6 +97,9 @@ class _Pool:
         self._threads = ThreadPoolExecutor(min(cores, _MOST_PROCESSES), thread_name_prefix="fanfold-extract")
         self._lock = threading.Lock()
         self.idle: list[_Child] = []
+        self._closing: threading.Timer | None = None
+        self._owner = os.getpid()
+        atexit.register(self.close)
 
     async def ask(self, request: dict[str, Any]) -> dict[str, Any]:
         abandoned: Future[None] = Future()
@@ -123,14 +128,23 @@ class _Pool:
         if reply is None or interrupted or reply.pop("bloated"):
             child.end()
         else:
-            with self._lock:
-                self.idle.append(child)
+            self._keep(child)
         if interrupted:
             return {"error": f"Reading the file took longer than the limit of {request['seconds']:g} seconds."}
         return reply or {
             "error": f"The file stopped the process that read it (status {child.process.returncode}). It is damaged, "
             f"or needs more than the limit of {limits.megabytes(request['memory'])} of memory."
         }
+
+    def _keep(self, child: _Child) -> None:
+        """A server that read documents once should not hold their parsers' memory for ever."""
+        with self._lock:
+            self.idle.append(child)
+            if self._closing:
+                self._closing.cancel()
+            self._closing = threading.Timer(_IDLE_SECONDS, self.close)
+            self._closing.daemon = True
+            self._closing.start()
 
     def _take(self) -> _Child:
         with self._lock:
@@ -142,6 +156,9 @@ class _Pool:
         return _Child()
 
     def close(self) -> None:
+        # A forked process inherits the call at exit, but not the children.
+        if os.getpid() != self._owner:
+            return
         with self._lock:
             while self.idle:
                 self.idle.pop().end()

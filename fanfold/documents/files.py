@@ -20,6 +20,9 @@ STANDARD_INPUT = "-"
 PIPE = "pipe"
 """The format of a stream that has no extension to tell it by."""
 
+INDEX = ".fanfold-index"
+"""In a folder of results. It lists each file with its row's id, a tab between them. Only those are ever replaced."""
+
 _WILDCARD = re.compile(r"[*?\[]")
 _SYSTEM_FILES = frozenset(("thumbs.db", "desktop.ini", "__macosx"))
 
@@ -123,7 +126,10 @@ def _walk(folder: str, above: frozenset[Any]) -> Iterator[str]:
     for name, is_folder in found:
         if not is_passed_over(name):
             path = folder.rstrip(os.sep) + os.sep + name
-            yield from _walk(path, above | {here}) if is_folder else (path,)
+            if not is_folder:
+                yield path
+            elif not os.path.lexists(path + os.sep + INDEX):
+                yield from _walk(path, above | {here})
 
 
 def identity(path: str | Path) -> tuple[int, int] | None:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.documents import files, formats, remote
+from fanfold.documents.earlier_results import holds_results
 from fanfold.documents.ids import find_column
 from fanfold.documents.rows import ReadReport, Row
 from fanfold.documents.writers import FORMATS, Writer, folder, open_writer
@@ -169,16 +170,18 @@ def _protect_inputs(path: str, inputs: Sequence[str]) -> None:
     if (existing := files.identity(path)) is not None:
         for file in files.find_files([given for given in inputs if not remote.is_url(given)], None, Counter()):
             place = Path(os.path.realpath(file.path)).parent if is_folder else file.path
-            if files.identity("/dev/stdin" if file.path == files.STANDARD_INPUT else place) == existing:
+            if files.identity("/dev/stdin" if file.path == files.STANDARD_INPUT else place) == existing and (
+                is_folder or not holds_results(file)
+            ):
                 raise _is_an_input(path, file.name)
 
 
 def _would_be_read(target: str, source: str, given: str, is_folder: bool) -> bool:
-    """Whether a folder or a pattern takes in the target, or a folder around it."""
+    """Whether a pattern or an object store's prefix takes in the target. A local folder leaves results out."""
     if files.is_pattern(given):
         return _matches(source.split("/"), (target + "/0.txt" * is_folder).split("/"))
     below = target.removeprefix(source + "/")
-    return below != target and not any(map(files.is_passed_over, below.split("/")))
+    return remote.is_url(given) and below != target and not any(map(files.is_passed_over, below.split("/")))
 
 
 def _matches(pattern: list[str], path: list[str]) -> bool:

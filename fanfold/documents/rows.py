@@ -15,7 +15,8 @@ from typing import Any
 
 from fanfold.documents import formats
 from fanfold.documents.document_files import read_document
-from fanfold.documents.files import PIPE, InputFile, find_files
+from fanfold.documents.earlier_results import holds_results
+from fanfold.documents.files import PIPE, InputFile, find_files, identity
 from fanfold.documents.ids import IdFinder, RowId, SeenIds
 from fanfold.documents.json_tables import Record
 from fanfold.documents.tables import table_records
@@ -65,7 +66,10 @@ class ReadReport:
     notes: list[str] = field(default_factory=list)
     """Sentences for the user. They are complete once the last row has been taken."""
     inputs: list[str] = field(default_factory=list)
-    """What `read_rows` was given, from the moment it is called. `check_output` protects these."""
+    """What `read_rows` was given, from the moment it is called. `check_output` protects these.
+
+    The command adds its job file, which a folder then does not bring in as rows.
+    """
 
 
 @dataclass(slots=True)
@@ -80,7 +84,7 @@ class _Unread:
 def read_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) -> Iterator[Row]:
     """The selected rows of files, folders, globs and URLs. Take them all before acting on any: the last may raise."""
     report.inputs.extend(inputs)
-    return _select(_file_rows(inputs, options, report.notes), options)
+    return _select(_file_rows(inputs, options, report), options)
 
 
 def python_rows(source: Any, options: ReadOptions) -> Iterator[Row]:
@@ -90,10 +94,25 @@ def python_rows(source: Any, options: ReadOptions) -> Iterator[Row]:
     return _select(_identified(python_records(source), IdFinder(options.id_column), ""), options)
 
 
-def _file_rows(inputs: Sequence[str], options: ReadOptions, notes: list[str]) -> Iterator[Row | _Unread]:
+def _file_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) -> Iterator[Row | _Unread]:
+    notes = report.notes
+    # Such as a job file in JSON, which would pass for a table.
+    not_rows = {identity(path) for path in report.inputs if path not in inputs} - {None}
     # A first pass finds a missing file before a long read, and also when --limit would stop short of it.
     unread: Counter[str] = Counter()
-    found = Counter(file.format for file in find_files(inputs, options.root, unread))
+    found: Counter[str] = Counter()
+    left_out, results = set(), []
+    for file in find_files(inputs, options.root, unread):
+        if not file.named and file.format == "json" and identity(file.path) in not_rows:
+            left_out.add(file)
+        elif holds_results(file):
+            left_out.add(file)
+            results.append(file.name)
+        else:
+            found[file.format] += 1
+    if results:
+        listed = ", ".join(results[:5]) + f" and {len(results) - 5:,} more" * (len(results) > 5)
+        notes.append(f"Skipped an earlier job's results: {listed}. To read such a file, name it as an input.")
     if unread:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in unread.most_common(8))
         total = unread.total()
@@ -107,6 +126,8 @@ def _file_rows(inputs: Sequence[str], options: ReadOptions, notes: list[str]) ->
     dropped = 0
     try:
         for file in find_files(inputs, options.root, Counter()):
+            if file in left_out:
+                continue
             if file.format in _TABLE_FORMATS:
                 records = table_records(file, options.encoding or "utf-8", options.sheet, notes)
                 yield from _identified(records, finder, f"{file.name}#" if found.total() > 1 else "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import itertools
 import re
 import zipfile
@@ -22,7 +23,9 @@ from fanfold.errors import InputError, suggest
 
 _LAST_ROW = 1_048_576
 _STREAMED_OR_UNREAD = ("xl/worksheets/", "xl/media/", "xl/pivotCache/")
-_ZERO_PADDED = re.compile("00+")
+# Postcodes, telephone and account numbers: 00000, 00000-0000, "INV-"0000.
+_LITERAL = re.compile(r'\\(.)|"([^"]*)"|([-/() ])')
+_PERCENTAGE = re.compile(r"[-+#,.0 ]+%")
 _ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_")
 # What openpyxl and the parsers beneath it raise for a workbook that is not well formed.
 _DAMAGE = (
@@ -182,10 +185,41 @@ def _value(cell: Any) -> Any:
     if isinstance(value, float):
         # Excel shows 15 digits; the rest is the noise of binary arithmetic.
         value = int(value) if value.is_integer() and abs(value) < 1e15 else float(f"{value:.15g}")
-    if type(value) is int and _ZERO_PADDED.fullmatch(cell.number_format):
-        return str(value).zfill(len(cell.number_format))
+    if type(value) in (int, float) and (form := cell.number_format) != "General":
+        return _as_shown(value, form)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
-    return str(value) if isinstance(value, datetime.timedelta) else value
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(abs(round(value.total_seconds())), 60)
+        return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return value
+
+
+def _as_shown(number: float, form: str) -> float | str:
+    """Text where the bare number would mean something else than the sheet shows."""
+    is_percentage, literals = _number_format(form)
+    if is_percentage:
+        return f"{number * 100:.15g}%"
+    if literals and type(number) is int and number >= 0:
+        digits = str(number).zfill(len(literals) - 1)
+        surplus = len(digits) - len(literals) + 2
+        places = [digits[:surplus], *digits[surplus:], ""]
+        return "".join(literal + place for literal, place in zip(literals, places, strict=True)).strip()
+    return number
+
+
+@functools.lru_cache(maxsize=256)
+def _number_format(form: str) -> tuple[bool, list[str]]:
+    """Whether it is a percentage and, if it pads with zeros, the text before, between and after its digits."""
+    bare = _LITERAL.sub("", form)
+    if not re.fullmatch("00+", bare):
+        return bool(_PERCENTAGE.match(bare)), []
+    literals = [""]
+    for piece in re.finditer(f"{_LITERAL.pattern}|0", form):
+        if piece[0] == "0":
+            literals.append("")
+        else:
+            literals[-1] += "".join(piece.groups(""))
+    return False, literals

@@ -27,19 +27,8 @@ def table_records(file: InputFile, encoding: str, sheet: str | None, notes: list
     else:
         records = _binary_records(file, sheet, notes)
     head = list(itertools.islice(records, 2))
-    if head:
-        fields = head[0][0]
-        if (
-            not file.named
-            and {"status", "output"} <= fields.keys()
-            and fields.keys() & {"consumedUsage", "totalTokens"}
-        ):
-            raise InputError(
-                f"{file.name}: this holds an earlier job's results. Move it out of the input folder, "
-                "or name it as an input if you mean to read it."
-            )
-        if len(head) == 1 and file.format == "json":
-            _note_wrapped_rows(head[0], file.name, notes)
+    if len(head) == 1 and file.format == "json":
+        _note_wrapped_rows(head[0], file.name, notes)
     return itertools.chain(head, records)
 
 

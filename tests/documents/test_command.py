@@ -65,6 +65,15 @@ def test_a_table_as_a_european_excel_saves_it_comes_back_with_its_columns(embedd
     assert "Size 3,10: first" in rows[0]["output"]
 
 
+def test_the_working_folder_can_be_the_input_again_and_again_with_the_job_and_results_in_it(embedded):
+    work = embedded.folder / "work"
+    save(work / "a.md", "First")
+    job = embedded.job("work/job.json", model="echo")
+    for _ in range(2):
+        embedded.fanfold("run", job, "work", "--out", "work/out.jsonl")
+        assert [line["id"] for line in read_lines(work / "out.jsonl")] == ["work/a.md"]
+
+
 def test_pictures_and_scanned_pages_reach_the_model_as_images(embedded, provider):
     save(embedded.folder / "in/photo.png", saved(picture(), "PNG"))
     save(embedded.folder / "in/scan.pdf", pdf(SCAN, SCAN))

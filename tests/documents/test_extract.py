@@ -226,6 +226,19 @@ async def test_a_process_is_reused_has_no_keys_and_is_replaced_if_it_dies(extrac
     assert (await extracted("a.pdf", pdf("fine")))["text"] == "fine"
 
 
+async def test_a_process_with_nothing_to_do_ends_by_itself(extracted, monkeypatch):
+    monkeypatch.setattr("fanfold.documents.extract._IDLE_SECONDS", 0.05)
+    await extracted("a.pdf", pdf("fine"))
+    await asyncio.to_thread(wait_until, lambda: not still_extracting())
+
+
+def still_extracting():
+    try:
+        return extractors(psutil.Process())
+    except psutil.NoSuchProcess:
+        return True
+
+
 async def test_cancelling_an_extraction_ends_its_process(extracted):
     await close_extractors()
     task = asyncio.create_task(extracted("slow.html", SLOW_PAGE))

@@ -236,8 +236,8 @@ def test_a_stream_is_written_to_and_not_replaced(here, capfd):
         ("in", "hard.csv", "overwrite the input"),
         ("in", "in/", "overwrite the input"),
         ("in/a.csv", "in", "overwrite the input"),
-        ("in", "in/results.jsonl", "next run would read"),
-        (".", "answers/", "next run would read"),
+        ("in", "in/a.csv", "overwrite the input"),
+        (".", "in/", "overwrite the input"),
         ("in/*.csv", "in/results.csv", "next run would read"),
         ("**/*.txt", "answers/", "next run would read"),
         ("in", "missing/a.jsonl", "the folder missing does not exist"),
@@ -253,12 +253,16 @@ def test_an_output_that_would_do_harm_or_fail_is_refused_beforehand(here, given,
         check_output(out, ReadReport(inputs=[given]))
 
 
-def test_an_output_beside_the_inputs_is_allowed_and_never_read_by_accident(here):
-    save(here / "in/a.txt", "text")
-    for name in ("in/results.jsonl", "in/results.csv"):
-        check_output(name, ReadReport(inputs=["in/*.txt"]))
-        write(name, [ok("a")])
-        with pytest.raises(InputError, match="earlier job's results"):
-            read("in")
-        assert [row.id for row in read(name)[0]] == ["a"]
-        Path(name).unlink()
+@pytest.mark.parametrize("name", ["r.jsonl", "r.json", "r.csv.gz", "r.tsv", "r.xlsx", "r.parquet", "answers/"])
+@pytest.mark.parametrize("first", [ok("a"), {"id": "a", "status": "failed", "error": "No.", "consumedUsage": {}}])
+def test_results_may_be_written_into_the_input_folder_and_are_not_read_as_input(here, name, first):
+    save(here / "in/a.csv", "text\nété\n".encode("cp1252"))
+    for _ in range(2):
+        check_output(f"in/{name}", ReadReport(inputs=["in"]))
+        write(f"in/{name}", [first])
+        rows, notes = read("in", encoding="cp1252")
+        assert [(row.id, row.fields["text"]) for row in rows] == [(0, "été")]
+        assert name == "answers/" or f"earlier job's results: in/{name}." in notes[0]
+    assert len(read(f"in/{name}")[0]) == 1
+    with pytest.raises(InputError, match="overwrite the input"):
+        check_output(f"in/{name}", ReadReport(inputs=[f"in/{name}"]))

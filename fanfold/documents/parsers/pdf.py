@@ -11,11 +11,14 @@ from pypdfium2 import raw
 
 from fanfold.documents import limits
 from fanfold.documents.parsers import Unreadable, paged
+from fanfold.documents.parsers.reading_order import page_text
 
 _LONG_SIDE_PIXELS = 1568
 # A scanner or a fax machine may stamp a line of real text on its picture of a page.
 _STAMP_CHARACTERS = 100
 _PATHS_OF_OUTLINED_TEXT = 200
+_SHARE_OF_PAPER = 0.35
+_PICTURE_MARK = "[This page is a picture, which was not read.]"
 
 
 def read(data: bytes, page_images: bool) -> dict[str, Any]:
@@ -29,9 +32,15 @@ def read(data: bytes, page_images: bool) -> dict[str, Any]:
         document.init_forms()
         pages = [_read_page(document, index) for index in range(len(document))]
         scanned = [index for index, (_, is_scanned) in enumerate(pages) if is_scanned]
-        fields = paged((text for text, _ in pages), "Page")
+        texts = [text for text, _ in pages]
         if page_images:
-            return fields | {"images": _render(document, scanned)}
+            return paged(texts, "Page") | {"images": _render(document, scanned)}
+        typed = sum(bool(text.strip()) for text, is_scanned in pages if not is_scanned)
+        if len(scanned) < typed:
+            # In a document that is mostly text, a cover or a photograph is no more than any other illustration.
+            for index in [index for index in scanned if index == 0 or not _looks_like_paper(document[index])]:
+                texts[index] = f"{texts[index].strip()}\n{_PICTURE_MARK}"
+                scanned.remove(index)
     if scanned:
         numbers = ", ".join(str(index + 1) for index in scanned[:10]) + ", ..." * (len(scanned) > 10)
         which = f"page{'s' * (len(scanned) > 1)} {numbers} of {len(pages)}"
@@ -39,7 +48,17 @@ def read(data: bytes, page_images: bool) -> dict[str, Any]:
             f"The PDF is scanned: there is a picture but no readable text on {which}. "
             "Run OCR on it, or have the job send its pages to a model that sees: documents: {pageImages: true}"
         )
-    return fields
+    return paged(texts, "Page")
+
+
+def _looks_like_paper(page: Any) -> bool:
+    """Whether much of what lies within the margins is light and without colour, as it is around writing."""
+    picture = page.render(scale=200 / max(page.get_size())).to_pil().convert("RGB")
+    page.close()
+    inked = picture.convert("L").point(lambda shade: 255 * (shade < 250)).getbbox()
+    pixels = picture.crop(inked).convert("HSV").tobytes()
+    paper = sum(colour < 70 and light > 130 for colour, light in zip(pixels[1::3], pixels[2::3], strict=True))
+    return bool(paper > _SHARE_OF_PAPER * len(pixels) / 3)
 
 
 def _read_page(document: Any, index: int) -> tuple[str, bool]:
@@ -50,8 +69,7 @@ def _read_page(document: Any, index: int) -> tuple[str, bool]:
         page.close()
         page = document[index]
     try:
-        # PDFium marks a hyphen at the end of a line with these.
-        text = page.get_textpage().get_text_range().replace("\r\n", "\n").replace("\ufffe", "-").replace("\x02", "-")
+        text = page_text(page)
         if _is_garbled(text):
             return "", True
         return text, len(text.strip()) < _STAMP_CHARACTERS and _is_picture(page, has_text=bool(text.strip()))

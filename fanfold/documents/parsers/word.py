@@ -14,6 +14,9 @@ from fanfold.documents import limits
 from fanfold.documents.archives import archive_problem
 from fanfold.documents.parsers import Unreadable
 from fanfold.documents.parsers.html import to_markdown
+from fanfold.documents.parsers.numbering import with_labels
+
+_NUMBERED_BY = ("word/document.xml", "word/numbering.xml", "word/styles.xml")
 
 
 def read(data: bytes) -> dict[str, Any]:
@@ -21,7 +24,7 @@ def read(data: bytes) -> dict[str, Any]:
     if problem := archive_problem(stream, limits.UNPACKED_BYTES):
         raise Unreadable(problem)
     html = mammoth.convert_to_html(
-        stream,
+        _numbered(stream),
         style_map="p[style-name='Title'] => h1:fresh",
         include_embedded_style_map=False,
         external_file_access=False,
@@ -33,6 +36,21 @@ def read(data: bytes) -> dict[str, Any]:
     with zipfile.ZipFile(stream) as archive:
         parts = [*_margins(archive, "header"), to_markdown(html), *_margins(archive, "footer")]
     return {"text": "\n\n".join(parts)}
+
+
+def _numbered(stream: io.BytesIO) -> io.BytesIO:
+    """mammoth would count every list from 1, in digits, and leave a heading's number out."""
+    with zipfile.ZipFile(stream) as archive:
+        names = archive.namelist()
+        if not set(_NUMBERED_BY) <= set(names):
+            return stream
+        labelled = with_labels(*map(archive.read, _NUMBERED_BY))
+        with zipfile.ZipFile(copy := io.BytesIO(), "w") as written:
+            written.writestr(_NUMBERED_BY[0], labelled)
+            for name in set(names) - {_NUMBERED_BY[0]}:
+                if not name.startswith("word/media/"):
+                    written.writestr(name, archive.read(name))
+    return copy
 
 
 def _margins(archive: zipfile.ZipFile, kind: str) -> list[str]:

@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.documents import files, remote
+from fanfold.documents.files import INDEX
 from fanfold.documents.ids import temporary_database
 from fanfold.documents.writers import to_json
 from fanfold.errors import InputError
-
-INDEX = ".fanfold-index"
-"""Lists each file with its row's id, a tab between them. Only what it lists is ever replaced."""
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
