@@ -8,7 +8,7 @@ import logging
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fanfold import codec
 from fanfold.drivers.base import Call, Driver
@@ -72,6 +72,18 @@ class Answer:
 
     def __str__(self) -> str:
         return self.content
+
+
+class QueryDefaults(NamedTuple):
+    """What a job sets once for all its queries, set for one scope: in a graph, each node has its own."""
+
+    model: str | None
+    """Replaces every other, even one that a query names."""
+    models: Mapping[str, str]
+    """By role."""
+    options: Mapping[str, Any]
+    attempts: int | None
+    limits: Mapping[str, int]
 
 
 class TryAgain(Exception):

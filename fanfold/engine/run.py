@@ -89,6 +89,10 @@ class Run:
         query = None
         row.enter()
         try:
+            if self._clock and isinstance(model, str):
+                # A process's first driver imports its libraries, which can take longer than the time limit.
+                with self.queued():
+                    model = await job.driver(model)
             driver = await job.driver(model) if isinstance(model, str) else model
             most = attempts or job.plan.attempts
             query = Query(

@@ -49,15 +49,6 @@ class JobState:
 _states: WeakKeyDictionary[OpenJob, JobState] = WeakKeyDictionary()
 
 
-def open_job(run: Run) -> OpenJob:
-    return run._row.job
-
-
-def row_number(run: Run) -> int:
-    """The position of the job's row, from 0."""
-    return run._row.top
-
-
 @dataclass(slots=True, kw_only=True)
 class Program:
     model: str | None
@@ -118,7 +109,7 @@ class Program:
         return agent
 
     def state(self, run: Run) -> JobState:
-        job = open_job(run)
+        job = run.job
         if job not in _states:
             _states[job] = JobState(Gate(self.concurrency) if self.concurrency else None)
         return _states[job]
@@ -136,11 +127,11 @@ class Program:
         return limits
 
     def secrets(self, run: Run) -> dict[str, str]:
-        """The graph's own keys and URLs, by stand-in. There are none on a cluster."""
-        if not self.has_keyring:
+        """The graph's own keys and URLs, by stand-in. There are none on a cluster or in a rehearsal."""
+        if not self.has_keyring or run.job.runner.rehearsing:
             return {}
         try:
-            keyring = open_job(run).runner.driver(Keyring.name)
+            keyring = run.job.runner.driver(Keyring.name)
         except InputError:
             raise MissingPlugin(
                 "The graph has its own apiKey or baseURL, which are never stored. "

@@ -22,14 +22,13 @@ from fanfold.graph.interpreter import interpret
 from fanfold.graph.model import MAP_INDEX, Graph
 from fanfold.graph.own_agents import own_agent
 from fanfold.graph.plain import plain
-from fanfold.graph.program import Program, known_agents, row_number
+from fanfold.graph.program import Program, known_agents
 from fanfold.graph.resolvers import Reads
 from fanfold.graph.schema import graph_definitions
 from fanfold.jobs.fields import no_such_field, with_aliases
 from fanfold.jobs.graph_loading import ROW_NAMES, load, naming
 from fanfold.jobs.job import DEFAULT_ATTEMPTS, Job
 from fanfold.jobs.plugins import load_plugins
-from fanfold.jobs.workflow_agent import NodeWorkflow
 from fanfold.results import WorkflowResult
 from fanfold.settings import Settings, load_settings
 from fanfold.sources import Source
@@ -63,7 +62,7 @@ class GraphJob:
             fields = await run.step("$document", partial(extract, fields), harmless=True)
         try:
             if fields is not None:
-                given = given | {"row": self._row_value(row["id"], plain(fields)), MAP_INDEX: row_number(run)}
+                given = given | {"row": self._row_value(row["id"], plain(fields)), MAP_INDEX: run.row_number}
         except (InputError, ValueError) as error:
             raise NodeError(f"The row cannot be used: {error}", kind="input") from None
         results = await interpret(run, self.program, self.graph, given)
@@ -132,12 +131,10 @@ def _output(results: dict[str, Any]) -> str:
     return to_json_text(results, indent=False)
 
 
-def prepare_graph_job(spec: Mapping[str, Any]) -> GraphJob | ChildGraph | NodeWorkflow:
+def prepare_graph_job(spec: Mapping[str, Any]) -> GraphJob | ChildGraph:
     """What runs the rows of a graph job, or of one of its maps. Raises MissingPlugin."""
     if "child" in spec:
         return ChildGraph.from_json(spec)
-    if "nodeWorkflow" in spec:
-        return NodeWorkflow.from_json(spec)
     program = Program.from_json(spec["program"])
     return GraphJob(program, program.compile(spec["graph"]), spec["inject"])
 

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from fanfold import codec
 from fanfold.documents.rows import Row
-from fanfold.engine import registry
+from fanfold.engine.query import QueryDefaults
 from fanfold.errors import InputError
 from fanfold.graph.plain import plain
 from fanfold.graph.registry import Task, bad_input, built_in
 from fanfold.jobs.job import Job
 from fanfold.jobs.load import load_job
 from fanfold.jobs.prepared import PreparedJob, prepare_job
-from fanfold.jobs.runner import ROW
-from fanfold.messages import Request
 from fanfold.settings import Settings
 from fanfold.values import to_json_value
 
@@ -68,10 +64,10 @@ async def run_workflow_node(run: Run, task: Task) -> Any:
         models=job.spec.get("model", {}),
         options=job.spec.get("query", {}),
         attempts=job.spec.get("retry", {}).get("attempts"),
-        limits=task.program.query_limits(task.node),
+        limits=task.program.query_limits(task.node) or {},
     )
     row = {"id": row_id, "fields": fields or None}
-    result = await _NodeRun(run, defaults).call(ROW, row, job, name="workflow")
+    result = await job.run_row(run.scope("workflow", defaults), row)
     return plain({"text": result["output"], **result})
 
 
@@ -89,75 +85,3 @@ def _prepared(run: Run, task: Task) -> PreparedJob:
             prepared.clear()
         prepared[key] = prepare_job(spec)
     return cast("PreparedJob", prepared[key])
-
-
-@dataclass(frozen=True, slots=True)
-class QueryDefaults:
-    """What the engine keeps once for a whole job, but which in a graph each node has for itself."""
-
-    model: str | None
-    """Replaces every other."""
-    models: Mapping[str, str]
-    options: Mapping[str, Any]
-    attempts: int | None
-    limits: Mapping[str, int] | None
-
-
-class _NodeRun:
-    """A Run whose queries take a node's defaults, in all its scopes and in its maps' rows on any worker."""
-
-    def __init__(self, run: Run, defaults: QueryDefaults) -> None:
-        self._run = run
-        self._defaults = defaults
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._run, name)
-
-    async def query(self, prompt: Any, *, role: str = "default", **given: Any) -> Any:
-        defaults = self._defaults
-        own_model = given.get("model") or defaults.models.get(role) or defaults.models.get("default")
-        given["model"] = defaults.model or own_model
-        given["attempts"] = given.get("attempts") or defaults.attempts
-        given["limits"] = {**(defaults.limits or {}), **(given.get("limits") or {})}
-        if isinstance(prompt, Request):
-            prompt = replace(prompt, options={**defaults.options, **prompt.options})
-        else:
-            given["options"] = {**defaults.options, **(given.get("options") or {})}
-        return await self._run.query(prompt, role=role, **given)
-
-    def scope(self, name: str) -> _NodeRun:
-        return _NodeRun(self._run.scope(name), self._defaults)
-
-    async def within(self, name: str, seconds: float, work: Callable[[Any], Awaitable[Any]]) -> Any:
-        return await self._run.within(name, seconds, lambda scope: work(_NodeRun(scope, self._defaults)))
-
-    async def call(self, workflow: Any, row: Any, shared: Any = None, *, name: str | None = None) -> Any:
-        inner = NodeWorkflow(self._defaults, getattr(workflow, "workflow_name", workflow), shared)
-        return await self._run.call(ROW, row, inner, name=name or inner.workflow)
-
-    async def map(self, workflow: Any, rows: Iterable[Any], shared: Any = None, *, name: str | None = None) -> Any:
-        inner, rows = NodeWorkflow(self._defaults, getattr(workflow, "workflow_name", workflow), shared), list(rows)
-        return await self._run.map(ROW, rows, inner, name=name or codec.digest([inner.workflow, rows])[:16])
-
-
-class NodeWorkflow:
-    """A registered workflow with its shared arguments, to be run under a node's defaults."""
-
-    def __init__(self, defaults: QueryDefaults, workflow: str, shared: Any) -> None:
-        self.workflow = workflow
-        self._defaults = defaults
-        self._shared = shared
-        self._found = registry.lookup(workflow)
-        self._prepared = self._found.prepared(shared)
-
-    def to_json(self) -> dict[str, Any]:
-        shared = self._shared.to_json() if hasattr(self._shared, "to_json") else self._shared
-        return {"workflow": "graph", "nodeWorkflow": [asdict(self._defaults), self.workflow, shared]}
-
-    @staticmethod
-    def from_json(saved: Mapping[str, Any]) -> NodeWorkflow:
-        defaults, workflow, shared = saved["nodeWorkflow"]
-        return NodeWorkflow(QueryDefaults(**defaults), workflow, shared)
-
-    async def run_row(self, run: Run, row: Any) -> Any:
-        return await self._found.function(cast("Run", _NodeRun(run, self._defaults)), row, self._prepared)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import check_model_name, open_driver, provider_for_url
 from fanfold.errors import InputError, NodeError
-from fanfold.graph.program import open_job
 from fanfold.graph.registry import Task, bad_input
 from fanfold.graph.secrets import KEY, STAND_IN, UNTRACEABLE_KEY, URL, reveal
 from fanfold.values import is_truthy, to_text
@@ -67,7 +66,7 @@ def _checked(run: Run, task: Task, name: str, url: str | None, key: str | None) 
         if not url and not key:
             check_model_name(name)
             return name
-        if open_job(run).plan.batch:
+        if run.job.plan.batch:
             raise InputError("a graph's own apiKey or baseURL cannot be used with --batch.")
         drivers = task.program.state(run).drivers
         if (name, url, key) not in drivers:
