@@ -121,14 +121,18 @@ def _model_in(annotation: Any) -> type[BaseModel] | None:
     return next(filter(None, map(_model_in, get_args(annotation))), None)
 
 
+def _keys_at(path: tuple[str | int, ...]) -> dict[str, Any]:
+    model: type[BaseModel] = JobFile
+    for step in path:
+        model = _model_in(_keys(model).get(str(step))) or model
+    return _keys(model)
+
+
 def _unknown_key(path: tuple[str | int, ...]) -> str:
     from fanfold.drivers.options import OPTION_NAMES
     from fanfold.prompts.modules import SECTIONS
 
-    model: type[BaseModel] = JobFile
-    for step in path[:-1]:
-        model = _model_in(_keys(model).get(str(step))) or model
-    key, known = str(path[-1]), _keys(model)
+    key, known = str(path[-1]), _keys_at(path[:-1])
     homes = {"query": OPTION_NAMES, "prompt": SECTIONS, "output": _keys(Output), "documents": _keys(Documents)}
     home = next(
         (name for name in ("output", "query", "prompt", "documents") if name in known and key in homes[name]), None
@@ -143,7 +147,9 @@ def _problem(problem: Any) -> str:
     place = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
         return f"`{place}` is missing."
-    if problem["type"] in ("model_type", "dict_type"):
+    if problem["type"] == "model_type":
+        return f"{place}: this must be a mapping. Its keys are {', '.join(_keys_at(problem['loc']))}."
+    if problem["type"] == "dict_type":
         return f"{place}: this must be a mapping of keys to values."
     return f"{place}: {problem['msg'].removeprefix('Value error, ').replace('Input should', 'this must')}."
 

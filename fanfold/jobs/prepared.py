@@ -53,6 +53,8 @@ class PreparedJob(ABC):
     ) -> WorkflowResult: ...
 
     def _data_may_have(self, name: str) -> bool:
+        if self.spec["workflow"] == "concat" and "combine" not in self.spec:
+            return False  # Its data is a list.
         output = self.spec.get("output")
         if output is None:
             return self.spec["workflow"] not in BUILT_IN or any(

@@ -45,6 +45,8 @@ class RowContexts:
         # An id says which row this is, but nothing of what it holds.
         self._named = {source.steps[0].strip().casefold() if source.steps else "" for source in own} - {"id"}
         has_materials = MATERIAL_MODULES.intersection(spec.get("modules", ()))
+        if self._takes == "chunks" and "chunks" in self._named:
+            raise InputError("the prompt cannot name ${:row.chunks}. The current chunk is ${:row.text}.")
         self._moved = ({*workflow.row_fields, "materials"} if has_materials else set(workflow.row_fields)) - self._named
         self.module = merge(setup.module, _SHOW_ROW) if self._takes == "row" else setup.module
 

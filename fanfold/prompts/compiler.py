@@ -11,7 +11,7 @@ from fanfold.prompts import modules
 from fanfold.prompts.elements import Element, check_element
 from fanfold.prompts.expand import context_for, expand_for_python
 from fanfold.prompts.json_text import decode_json
-from fanfold.prompts.modules import Context, Module, ModuleLike, UnlessShown, is_subsection
+from fanfold.prompts.modules import Context, Module, ModuleLike, UnlessShown, is_dynamic, is_subsection
 from fanfold.prompts.output_format import SECTIONS_PRIORITY
 
 
@@ -51,10 +51,6 @@ def _contextual(made: Any, section: str) -> list[Element]:
     return elements
 
 
-def _is_dynamic(item: Any) -> bool:
-    return callable(item) or (is_subsection(item) and any(map(callable, item["items"])))
-
-
 class _Section:
     __slots__ = ("_fixed", "_items", "_subsections", "is_static", "name")
 
@@ -66,7 +62,7 @@ class _Section:
             (item["title"], [line if callable(line) else _static(line) for line in item["items"]])
             for item in filter(is_subsection, items)
         ]
-        self.is_static = not any(map(_is_dynamic, items))
+        self.is_static = not any(map(is_dynamic, items))
         self._fixed = self._evaluate({}) if self.is_static else None
 
     def elements(self, context: Context) -> list[Element]:

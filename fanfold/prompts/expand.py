@@ -131,7 +131,7 @@ class _Binder:
             raise InputError("a prompt cannot read the clock: no saved answer would match it again. Pass the date in.")
         for source in template.sources:
             if source.node not in names:
-                hint = suggest(source.node, names) or f" It can name: {', '.join(names)}."
+                hint = suggest(source.node, names) or f" It can name: {', '.join(names) or 'only `inputs`'}."
                 if "row" in names and not suggest(source.node, names):
                     hint += f" For a field of the row, write ${{:row.{source.text[1:]}}}."
                 raise InputError(f"the prompt names ${{{source.text}}}, but nothing is called '{source.node}'.{hint}")

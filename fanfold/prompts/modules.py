@@ -120,6 +120,10 @@ def is_subsection(item: Any) -> bool:
     return isinstance(item, dict) and item["type"] == "subsection"
 
 
+def is_dynamic(item: Any) -> bool:
+    return callable(item) or (is_subsection(item) and any(map(callable, item["items"])))
+
+
 def _fused(items: list[Any]) -> list[Any]:
     by_title: dict[str, list[Any]] = {}
     for subsection in filter(is_subsection, items):

@@ -9,7 +9,7 @@ from fanfold.prompts.compiler import Prompt
 from fanfold.prompts.modules import Context
 from fanfold.results import WorkflowResult
 from fanfold.workflows.base import Options, Workflow, phase
-from fanfold.workflows.setup import ANSWER_SECTIONS, Setup
+from fanfold.workflows.setup import Setup
 from fanfold.workflows.stream import state_of
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ async def dialogue(run: Run, setup: Setup[DialogueOptions], context: Context) ->
     metadata: dict[str, Any] = {"twoPass": options.two_pass}
     notes = ""
     if options.two_pass:
-        prompt = setup.prompt(*modules, builtin.first_of_two_pass_response, leave_out=ANSWER_SECTIONS)
+        prompt = setup.prompt(*modules, builtin.first_of_two_pass_response, leave_out=setup.answer_sections)
         with phase("firstPass", where="first pass"):
             notes = (await setup.ask(run, prompt, shown, name="notes")).content
         shown["preparationNote"] = changes["preparationNote"] = {"content": notes}

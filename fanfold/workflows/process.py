@@ -94,7 +94,8 @@ async def process(
     given = context_for(merged, context)
     own = {key: value for key, value in given.items() if key != JOURNAL}
     context = checked_context(name, own, has_messages="messages" in merged)
-    if name == "default" and not merged.keys() - {"schema", "createContext"}:
+    shows_context = name not in ("default", "agentic") and context
+    if not shows_context and not merged.keys() - {"schema", "createContext"}:
         raise InputError("The prompt is empty.")
 
     more = ("chunk",) if workflow.takes == "chunks" else ()
@@ -177,7 +178,8 @@ def _process(name: str, summary: str) -> Process:
     ) -> WorkflowResult:
         if not isinstance(options, Mapping | None):
             raise InputError(f"The options must be a mapping, not {type(options).__name__}.")
-        return await process(name, None, driver, module, context, **{**(options or {}), **keywords})
+        given = {"tool_results" if key == "toolResults" else key: value for key, value in (options or {}).items()}
+        return await process(name, None, driver, module, context, **given | keywords)
 
     call.__name__ = call.__qualname__ = f"{name.replace('-', '_')}_process"
     call.__doc__ = summary + _COMMON_HELP

@@ -119,8 +119,11 @@ async def reduce(run: Run, setup: Setup[Any]) -> WorkflowResult | None:
         for group, leaves in groups
     ]
     metadata: dict[str, Any] = {"reducedRows": total - failed, "missingRows": failed}
-    if failed:
-        metadata["note"] = f"The reduce step lacks {failed:,} of {total:,} rows, which failed."
+    warnings = [f"The reduce step lacks {failed:,} of {total:,} rows, which failed."] if failed else []
+    if [group for group, _ in groups] == [""]:
+        warnings.append("No row has a value for reduce's `by`, in its fields or its data, so all are in one group.")
+    if warnings:
+        metadata["note"] = " ".join(warnings)
         run.log("warn", metadata["note"], "reduce")
     if groups[0][0] is None:
         last = await _node(run, roots[0], _Shared(setup))

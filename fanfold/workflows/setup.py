@@ -14,7 +14,7 @@ from fanfold.messages import Message
 from fanfold.prompts import builtin
 from fanfold.prompts.compiler import CompiledPrompt, Prompt
 from fanfold.prompts.expand import expand_for_job
-from fanfold.prompts.modules import Context, Module, ModuleLike, merge, without
+from fanfold.prompts.modules import Context, Module, ModuleLike, is_dynamic, merge, without
 from fanfold.prompts.parser import TagsOrJson, parse_reply
 from fanfold.prompts.render import render_messages
 from fanfold.prompts.structured import Expectation, expect, with_nullable_fields
@@ -71,6 +71,14 @@ class Setup(Generic[OptionsT]):
         keys = {key or "text" for node, key in heads if node == "row" and key.strip().casefold() in ("", "text")}
         self.text_keys = tuple(sorted(keys))
         self.shows_text = bool(keys or heads & {("chunk", ""), ("chunk", "content"), ("chunks", "")})
+
+    @property
+    def answer_sections(self) -> tuple[str, ...]:
+        """The sections that describe the final answer, which a query for anything else leaves out.
+
+        A cue that is filled in stays, since it may be the only place that shows the row.
+        """
+        return ("format", "schema") if any(map(is_dynamic, self.module.get("cue", ()))) else ANSWER_SECTIONS
 
     def prompt(self, *added: Module, leave_out: tuple[str, ...] = ()) -> Prompt:
         """The user's module, less the sections in `leave_out`, followed by built-in modules. Made once for each choice.
@@ -178,7 +186,7 @@ def _job_module(step: Mapping[str, Any]) -> Module:
     if (output := step.get("output")) is not None:
         output_format = {key: value for key, value in output.items() if key != "schema"}
         if "schema" in output:
-            parts.append({"schema": [{"type": "json", "content": output["schema"]}]})
+            parts.insert(0, {"schema": [{"type": "json", "content": output["schema"]}]})
         if output_format or "schema" not in output:
             parts.append({"outputFormat": output_format})
     return merge(*parts)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.errors import DriverError
+from fanfold.errors import DriverError, InputError
 from fanfold.usage import estimate_tokens
 from tests.jobs.running import marks, run_job, started
 
@@ -112,3 +112,11 @@ async def test_the_output_format_of_the_rows_and_of_the_step_takes_its_rank(prio
     step = {"prompt": {"objective": "Merge."}, "output": {"guide": "Be brief.", "priority": priority}}
     ran = await run_job({**step, "reduce": step}, rows(1))
     assert [(prompt.splitlines()[0], prompt.count("Be brief.")) for prompt in ran.prompts] == [(first, 1)] * 2
+
+
+async def test_a_by_that_no_row_has_is_refused_if_that_can_be_known_and_else_reported():
+    tagged = {**job(by="mod"), "output": {}}
+    with pytest.raises(InputError, match="no field 'mod'"):
+        await run_job({**tagged, "workflow": "concat"}, rows(2))
+    ran = await run_job(tagged, rows(2), lambda prompt, _: "<mood>ok</mood>")
+    assert "No row has a value" in ran.closing.value["metadata"]["note"]

@@ -254,3 +254,30 @@ def test_a_picture_goes_with_its_own_page_when_only_some_pages_have_one():
         ([{"type": "text", "text": "two"}, image], [2, 2]),
         ("three", [3, 3]),
     ]
+
+
+@pytest.mark.parametrize("section", ["objective", "request", "inputs", "state", "cue"])
+@pytest.mark.parametrize(("workflow", "options"), [("dialogue", {"twoPass": True})])
+async def test_every_pass_sees_the_row_whichever_section_shows_it(workflow, options, section):
+    job = {"workflow": workflow, "options": options, "prompt": {section: "Reply to ${:row.text}"}}
+    ran = await run_job(job, [{"text": "@1"}], lambda *_: "Done.")
+    assert [prompt.count("@1") for prompt in ran.prompts] == [1, 1]
+
+
+async def test_the_schema_under_output_is_the_one_that_holds():
+    job = {"prompt": {"objective": "Go.", "schema": {"type": "integer"}}, "output": {"schema": {"type": "string"}}}
+    assert (await run_job(job, [{"text": "@1"}], lambda *_: "1")).values[0]["data"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        ({"prompt": "${:row.chunks}"}, "The current chunk is"),
+        ({"chunk": 500}, "Its keys are tokens, overlap"),
+        ({"reduce": "Merge."}, "Its keys are prompt, "),
+        ({"reduce": {"prompt": "${:row.id}"}}, "It can name: only `inputs`"),
+    ],
+)
+async def test_a_likely_guess_at_a_job_file_is_told_what_to_write(job, message):
+    with pytest.raises(InputError, match=message):
+        await run_job({"workflow": "concat", "prompt": "Go.", **job}, [{"chunks": ["@1"]}])
