@@ -133,6 +133,8 @@ class Schedules:
 
         def check() -> builtins.list[str]:
             submission = prepare(self._client, schedule, now, report, errand, None)
+            errand.call(submission.open)
+            errand.call(submission.abandon)
             for _ in submission.pages():
                 pass
             return submission.notes

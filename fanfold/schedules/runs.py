@@ -4,7 +4,8 @@ A scheduler may be killed or frozen between any two writes, and another goes on 
 
 1. The rows are staged under a new job id. A staged job is not listed, never runs, and expires.
 2. That id is put in the run by compare-and-set. Only the scheduler that wins may seal its job.
-3. The job is sealed. Whoever finds an id that is not sealed deletes the staged job, so that it never can be.
+3. The job is sealed. Whoever finds an id that is not sealed disowns it by compare-and-set, and then deletes the
+   staged job, so that it never can be.
 4. When the job has ended, the output is written, its rows are entered as seen, and the run is closed.
    Each of these can be repeated.
 """
@@ -39,7 +40,7 @@ log = logging.getLogger("fanfold")
 
 
 class Superseded(Exception):
-    """Another scheduler has dealt with the run, or its schedule is removed."""
+    """Someone else has changed the run or removed its schedule. The next look starts from what they left."""
 
 
 def has_ended(job: JobRecord) -> bool:
@@ -95,7 +96,7 @@ class SlotRun:
         if job is None and run.sealed:
             await self._close(run.job, "failed", "Its job was deleted before the output was written.", job=run.job)
         elif job is None:
-            await self._start(run.job)
+            await self._start(run)
         elif has_ended(job):
             await self._finish(job)
         elif not run.sealed:
@@ -103,13 +104,14 @@ class SlotRun:
 
     # Starting
 
-    async def _start(self, unsealed: str) -> None:
-        if unsealed:
-            await self._store.delete_job(unsealed)
-        tries = (await self._read()).tries
-        await self._update(unsealed, job="", sealed=False, tries=tries + 1)
-        if tries >= _MOST_TRIES:
-            await self._close("", "failed", f"The scheduler was stopped {tries} times while it started this run.")
+    async def _start(self, run: Run) -> None:
+        run.job, run.disowned, run.tries = "", run.job or run.disowned, run.tries + 1
+        if not await self._table.save(self._schedule):
+            raise Superseded
+        if run.disowned:
+            await self._store.delete_job(run.disowned)
+        if run.tries > _MOST_TRIES:
+            await self._close("", "failed", f"A scheduler was stopped {_MOST_TRIES} times while it started this run.")
             return
         seen, report = self._seen(), ReadReport()
         try:

@@ -28,6 +28,8 @@ class Run(BaseModel):
     job: str = ""
     """Set when the rows are staged, before the job is sealed."""
     sealed: bool = False
+    disowned: str = ""
+    """A job that was staged for it but not sealed in time, to be deleted before another is."""
     tries: int = 0
     given_up: int = 0
     trouble: str = ""

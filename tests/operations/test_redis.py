@@ -1,0 +1,104 @@
+"""Redis as operators run it: with a password, with TLS, on a socket, and shared."""
+
+import tempfile
+from urllib.parse import quote
+
+import pytest
+import trustme
+
+from tests.harness import RedisServer, Site, eventually, free_port, marker, read_lines
+
+PASSWORD = "hunter2 @:/?#%41+&é"
+LOGIN = f":{quote(PASSWORD, safe='')}@"
+
+
+@pytest.fixture(scope="module")
+def urls(tmp_path_factory):
+    folder, authority, port = tmp_path_factory.mktemp("tls"), trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(folder / "other.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "redis.pem")
+    tls = {"tls_port": port, "tls_cert_file": folder / "redis.pem", "tls_key_file": folder / "redis.pem"}
+    # A socket's path must be short.
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as short,
+        RedisServer(folder, requirepass=PASSWORD, unixsocket=f"{short}/r.sock", tls_auth_clients="no", **tls) as redis,
+    ):
+        redis.client.execute_command("ACL", "SETUSER", "team", "on", f">{PASSWORD}2", "~test-*", "&test-*", "+@all")
+        yield {
+            "tls": f"rediss://{LOGIN}127.0.0.1:{port}/2?ssl_ca_certs={folder}/ca.pem",
+            "socket": f"unix://{LOGIN}{short}/r.sock?db=3",
+            "user": f"redis://team:{quote(PASSWORD, safe='')}2@127.0.0.1:{redis.port}/1",
+            "wrong password": f"redis://:hunter2@127.0.0.1:{redis.port}/0",
+            "unescaped password": f"redis://:{PASSWORD}@127.0.0.1:{redis.port}/0".replace(" @:", ""),
+            "unknown authority": f"rediss://{LOGIN}127.0.0.1:{port}/0?ssl_ca_certs={folder}/other.pem",
+            "wrong name": f"rediss://{LOGIN}localhost:{port}/0?ssl_ca_certs={folder}/ca.pem",
+        }
+
+
+@pytest.mark.parametrize("kind", ["tls", "user"])
+def test_client_worker_and_scheduler_log_in_and_never_show_the_password(tmp_path, provider, urls, kind):
+    with Site(tmp_path, provider, redis_url=urls[kind], log_level="debug") as site:
+        worker, scheduler = site.worker(wait=False), site.start("schedule", "run")
+        added = site.fanfold("schedule", "add", "s", site.job(), site.rows(5), "--every", "1s", "--out", "out.jsonl")
+        worker.wait_for("Worker ready")
+        scheduler.wait_for("Run ended: succeeded")
+        assert [line["output"] for line in read_lines(tmp_path / "out.jsonl")] == list(map(marker, range(5)))
+        for process in (added, scheduler.signal(), worker.signal()):
+            assert "hunter2" not in process.wait(0).stderr
+            assert "Traceback" not in process.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("wrong password", "refused the login"),
+        ("unescaped password", "not a Redis URL"),
+        ("unknown authority", "certificate"),
+        ("wrong name", "certificate"),
+    ],
+)
+def test_a_failed_login_names_its_cause_and_not_the_password(tmp_path, provider, urls, kind, message):
+    with Site(tmp_path, provider, redis_url=urls[kind]) as site:
+        for process in [site.start("worker"), site.start("schedule", "run")]:
+            assert message in process.wait(2).stderr
+            assert "hunter2" not in process.stderr
+
+
+def test_two_deployments_share_one_redis_and_nothing_else(tmp_path, provider):
+    with (
+        RedisServer(tmp_path) as redis,
+        Site(tmp_path / "a", provider, redis) as one,
+        Site(tmp_path / "b", provider, redis) as other,
+    ):
+        scheduler = one.start("schedule", "run")
+        waiting = other.client().submit(other.job(), other.rows(3))
+        adding = [
+            site.start("schedule", "add", "s", site.job(), site.rows(3), "--every", "1s") for site in (one, other)
+        ]
+        one.worker()
+        scheduler.wait_for("Run ended: succeeded")
+        assert [process.wait().returncode for process in adding] == [0, 0]
+        assert [(job.id, job.status) for job in other.client().jobs()] == [(waiting.id, "queued")]
+        assert other.client().workers() == []
+
+        worker = other.worker(env=provider.env_for("sk-other"))
+        assert waiting.wait().metadata["cacheHits"] == 0
+        assert (provider.bill().by_key["sk-other"].requests, worker.returncode) == (3, None)
+        assert {key.split(b":")[0].decode() for key in redis.client.scan_iter()} == {one.namespace, other.namespace}
+
+
+@pytest.mark.full
+def test_a_backup_restored_as_the_manual_says_goes_on_with_its_jobs(tmp_path, provider):
+    restored = RedisServer(tmp_path, appendonly="no")
+    with RedisServer(tmp_path) as redis, Site(tmp_path, provider, redis) as site:
+        job = site.client().submit(site.job(), site.rows(3))
+        site.spawn(["redis-cli", "-p", redis.port, "--rdb", restored.folder / "dump.rdb"]).wait(0)
+        with restored:
+            restored.client.config_set("appendonly", "yes")
+            eventually(lambda: (info := restored.client.info())["aof_rewrites"] and not info["aof_rewrite_in_progress"])
+        restored.config["appendonly"] = "yes"
+        with restored:
+            site.set(redis_url=restored.url)
+            site.worker()
+            assert site.fanfold("wait", job.id, "--json").json["rows"]["ok"] == 3
