@@ -13,10 +13,10 @@ from pydantic import ValidationError
 
 from fanfold.drivers import faults, wire
 from fanfold.drivers.access import VENDOR_URLS, Access
-from fanfold.drivers.aiohttp_transport import HopelessConnect
 from fanfold.drivers.base import Call, Driver
 from fanfold.drivers.batch import Batches
 from fanfold.drivers.options import check_options
+from fanfold.drivers.pool import HopelessConnect
 from fanfold.drivers.prices import pricer_for
 from fanfold.drivers.streams import Stream, events
 from fanfold.drivers.transport import close_unused_pool, shared_transport

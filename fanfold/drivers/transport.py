@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import httpx
 
-    from fanfold.drivers.aiohttp_transport import AiohttpTransport
+    from fanfold.drivers.pool import Pool
 
-_pools: dict[asyncio.AbstractEventLoop, AiohttpTransport] = {}
+_pools: dict[asyncio.AbstractEventLoop, Pool] = {}
 _users: Counter[asyncio.AbstractEventLoop] = Counter()
 
 
@@ -22,11 +22,11 @@ def shared_transport() -> httpx.AsyncBaseTransport:
     loop = asyncio.get_running_loop()
     pool = _pools.get(loop)
     if pool is None:
-        from fanfold.drivers.aiohttp_transport import AiohttpTransport
+        from fanfold.drivers.pool import Pool
 
         for ended in [other for other in list(_pools) if other.is_closed()]:
             _pools.pop(ended, None)
-        pool = _pools[loop] = AiohttpTransport()
+        pool = _pools[loop] = Pool()
     return pool
 
 

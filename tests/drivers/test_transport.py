@@ -11,7 +11,6 @@ import httpx
 import pytest
 import trustme
 
-from fanfold.drivers import aiohttp_transport
 from fanfold.drivers.openai import OpenAIDriver
 from fanfold.drivers.transport import pool_in_use, shared_transport
 from fanfold.errors import DriverError
@@ -46,7 +45,7 @@ async def test_a_failed_connect_is_known_to_be_free(pool, closed_url):
 
 
 async def test_a_handshake_that_never_ends_is_a_failed_connect(stub, monkeypatch):
-    monkeypatch.setattr(aiohttp_transport, "CONNECT_SECONDS", 0.05)
+    monkeypatch.setattr("fanfold.drivers.pool.CONNECT_SECONDS", 0.05)
     error = await failure(at(stub.url.replace("http", "https")))
     assert (error.fault, error.unknown) == ("unreachable", False)
 
@@ -65,6 +64,50 @@ async def test_a_broken_connection_is_unknown_and_not_tried_again_unseen(stub, r
     stub.send(raw, then_close=True)
     error = await failure(at(stub.url))
     assert (error.fault, error.kind, error.unknown, len(stub.heads)) == ("transient", "connection", True, 1)
+
+
+def chunked(body, size):
+    pieces = [body[at : at + size] for at in range(0, len(body), size)]
+    return b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces) + b"0\r\nx-trailer: 1\r\n\r\n"
+
+
+@pytest.mark.parametrize("size", [5, 3_000_000])
+@pytest.mark.parametrize("framing", ["length", "chunked", "interim", "close", "http/1.0"])
+@pytest.mark.parametrize("server", ["stub", "secure"])
+async def test_a_body_is_read_whole_however_it_is_framed(stub, secure, monkeypatch, server, framing, size):
+    server = secure if server == "secure" else stub
+    monkeypatch.setenv("SSL_CERT_FILE", secure.authority)
+    body, ok = json.dumps(completion({"content": "x" * size})).encode(), b"HTTP/1.1 200 OK\r\n"
+    sized = ok + b"content-length: %d\r\n\r\n%b" % (len(body), body)
+    closes = framing in ("close", "http/1.0")
+    raw = {
+        "length": sized,
+        "chunked": ok + b"Transfer-Encoding: chunked\r\n\r\n" + chunked(body, size // 3),
+        "interim": b"HTTP/1.1 103 Early Hints\r\ncontent-encoding: gzip\r\n\r\n" + sized,
+        "close": ok + b"connection: close\r\n\r\n" + body,
+        "http/1.0": sized.replace(b"1.1", b"1.0", 1),
+    }
+    server.send(raw[framing], then_close=closes)
+
+    assert [len((await ask(at(server.url))).content) for _ in range(2)] == [size, size]
+    assert server.connections == (2 if closes else 1)
+
+
+async def test_bytes_after_a_response_are_never_taken_for_the_next_one(stub):
+    answers = [json.dumps(completion({"content": text})).encode() for text in ("own", "stray")]
+    stub.send(b"".join(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(each), each) for each in answers))
+    assert [(await ask(at(stub.url))).content for _ in range(2)] == ["own", "own"]
+
+
+async def test_endless_headers_are_given_up(stub):
+    stub.send(b"HTTP/1.1 200 OK\r\n" + b"x: y\r\n" * 200_000)
+    assert "too long" in str(await failure(at(stub.url)))
+
+
+async def test_a_header_cannot_hold_another(stub):
+    with pytest.raises(httpx.UnsupportedProtocol):
+        await shared_transport().handle_async_request(httpx.Request("GET", stub.url, headers={"a": "b\r\nc: d"}))
+    assert stub.connections == 0
 
 
 async def test_an_http_error_that_breaks_off_is_still_free(stub):
@@ -218,7 +261,7 @@ from fanfold.settings import Settings
 from fanfold.usage import Usage
 settings = Settings(providers={"own": {"base_url": "http://127.0.0.1", "prices": {"input": 1, "output": 1}}})
 providers.open_driver("echo", settings)
-assert not {"httpx", "aiohttp"} & sys.modules.keys()
+assert not {"httpx", "httptools"} & sys.modules.keys()
 assert providers.open_driver("own/m", settings).cost(Reply(usage=Usage(1, 1)))
 assert not {"genai_prices", "mistralrs"} & sys.modules.keys()
 """
