@@ -7,6 +7,7 @@ reads its one leaf from the store, or hands its leaves out to a limited number o
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -82,6 +83,14 @@ async def _map_nodes(run: Run, nodes: list[dict[str, Any]], shared: _Shared, pla
     return [outcome.value for outcome in outcomes]
 
 
+def _children(leaves: int) -> int:
+    """The tree is widest at the bottom.
+
+    Many children of a few leaves would each cost a merge, and would run their small maps in place, all read at once.
+    """
+    return leaves if leaves <= _MAX_CHILDREN else min(math.ceil(leaves / _MAX_CHILDREN), _MAX_CHILDREN)
+
+
 async def _node(run: Run, node: Mapping[str, Any], shared: _Shared) -> dict[str, Any]:
     setup, leaves, context = shared.setup, node["leaves"], node["context"]
     is_final, missing = node["isFinal"], node["missingRows"]
@@ -89,7 +98,7 @@ async def _node(run: Run, node: Mapping[str, Any], shared: _Shared) -> dict[str,
         notes = await _read(run, leaves[0])
         answer = await merge_once(run, setup, context, notes, is_final=is_final, missing_rows=missing)
     else:
-        count = min(len(leaves), _MAX_CHILDREN)
+        count = _children(len(leaves))
         bounds = [len(leaves) * child // count for child in range(count + 1)]
         shares = [leaves[start:stop] for start, stop in itertools.pairwise(bounds)]
         children = [{"leaves": share, "context": context, "isFinal": False, "missingRows": 0} for share in shares]

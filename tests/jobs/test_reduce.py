@@ -120,3 +120,8 @@ async def test_a_by_that_no_row_has_is_refused_if_that_can_be_known_and_else_rep
         await run_job({**tagged, "workflow": "concat"}, rows(2))
     ran = await run_job(tagged, rows(2), lambda prompt, _: "<mood>ok</mood>")
     assert "No row has a value" in ran.closing.value["metadata"]["note"]
+
+
+async def test_many_leaves_whose_answers_are_short_need_few_merges_above_them():
+    ran = await run_job(job(tokens=3000), rows(210), lambda prompt, _: "Short." if "Merge" in prompt else "x" * 8000)
+    assert len(merges(ran)) == 210 + 2 + 1
