@@ -22,9 +22,8 @@ class Ticket:
         self._wake: asyncio.Future[None] | None = None
 
     async def wait(self) -> None:
-        if not self.admitted:
-            self._wake = asyncio.get_running_loop().create_future()
-            await self._wake
+        self._wake = asyncio.get_running_loop().create_future()
+        await self._wake
 
     def admit(self) -> None:
         self.admitted = True

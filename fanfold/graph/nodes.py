@@ -62,19 +62,26 @@ async def run_attempts(run: Run, node: Node, agent: Agent, scope: Scope, program
 
 
 async def _attempt(run: Run, node: Node, agent: Agent, scope: Scope, program: Program, depth: int) -> Any:
+    # A result that its own node rejected is no good answer to keep, so a job's `retry` asks for another.
+    while run.generation and run.recall("rejected", run.generation) != run.generation:
+        run = run.scope("again")
     if node.uses_clock:
         scope = await with_clock(run, node, scope)
     task = _task(node, scope, program, depth)
     if agent.is_pure:
-        result = agent.function(task)
-    elif not node.timeout_ms:
+        return _accept(node, agent.function(task), scope)
+    if not node.timeout_ms:
         result = await agent.function(run, task)
     else:
         try:
             result = await run.within("timeout", node.timeout_ms / 1000, partial(agent.function, task=task))
         except TimedOut as error:
             raise NodeError("Timeout", kind=error.kind) from error
-    return _accept(node, result, scope)
+    try:
+        return _accept(node, result, scope)
+    except RowError:
+        await run.remember("rejected", run.generation)
+        raise
 
 
 def view(scope: Scope, names: Iterable[str]) -> Scope:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -51,15 +52,14 @@ def own_agent(name: str, function: Callable[..., Any]) -> Agent:
         arguments = to_json_value([task.inputs, task.params][:arity])
         secrets = task.program.secrets(run)
 
-        def call_sync() -> Any:
+        async def invoke() -> Any:
             with _concealing(secrets):
-                return _checked(function(*reveal(arguments, secrets)), secrets)
+                given = reveal(arguments, secrets)
+                result = function(*given) if is_async else await asyncio.to_thread(function, *given)
+                # A lambda or a decorator may hand back what an async function gave it.
+                return _checked(await result if inspect.isawaitable(result) else result, secrets)
 
-        async def call_async() -> Any:
-            with _concealing(secrets):
-                return _checked(await function(*reveal(arguments, secrets)), secrets)
-
-        return await run.step("agent", call_async if is_async else call_sync, request=[name, arguments])
+        return await run.step("agent", invoke, request=[name, arguments])
 
     return Agent(call, is_pure=False)
 

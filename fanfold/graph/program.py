@@ -53,6 +53,8 @@ _states: WeakKeyDictionary[OpenJob, JobState] = WeakKeyDictionary()
 class Program:
     model: str | None
     """The job's default model, if it stands in for the model of every LLM node."""
+    model_is_live: bool = False
+    """Whether `model` names a driver that a caller in Python gave."""
     concurrency: Concurrency | None
     providers: dict[str, str] = field(default_factory=dict)
     """The configured provider behind each base URL's stand-in that has one."""

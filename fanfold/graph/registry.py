@@ -77,14 +77,16 @@ class Agent:
     """A pure agent answers at once and always alike, so it needs neither an asyncio task nor the journal."""
     nests: bool = False
     """Whether the agent only waits for a child graph, and so takes up no room."""
+    queries: bool = False
+    """Whether the agent chats with a model, and so under --batch only waits, taking up no room."""
 
 
 BUILT_IN: dict[str, Agent] = {}
 
 
-def built_in(name: str, *, nests: bool = False) -> Callable[[Function], Function]:
+def built_in(name: str, *, nests: bool = False, queries: bool = False) -> Callable[[Function], Function]:
     def add(function: Function) -> Function:
-        BUILT_IN[name] = Agent(function, is_pure=not inspect.iscoroutinefunction(function), nests=nests)
+        BUILT_IN[name] = Agent(function, not inspect.iscoroutinefunction(function), nests, queries)
         return function
 
     return add

@@ -191,8 +191,9 @@ class Round:
     async def _take(self, turn: _Turn) -> None:
         node = turn.node
         run = self._run_of(node)
-        if turn.ticket:
-            await turn.ticket.wait()
+        if turn.ticket and not turn.ticket.admitted:
+            with run.queued():
+                await turn.ticket.wait()
         scope = turn.scope or nodes.view(self.results, node.awaited)
         if turn.must_save_winners:
             await run.remember("winners", [name for name in node.awaited if name in scope])
@@ -209,7 +210,7 @@ class Round:
 
     def _agent_with_room(self, turn: _Turn, scope: Scope) -> Agent:
         agent = self._program.agent_of(turn.node, scope)
-        if agent.nests:
+        if agent.nests or (agent.queries and self._run.job.plan.batch):
             self._leave(turn)
         return agent
 

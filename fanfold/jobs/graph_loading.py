@@ -15,16 +15,24 @@ from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import check_model_name, provider_for_url
 from fanfold.errors import GraphError, InputError, suggest
 from fanfold.graph.agents.llm import query_options
-from fanfold.graph.agents.models import DEFAULT_MODELS, FOREIGN_URL, base_url, is_overridden, model_name
+from fanfold.graph.agents.models import (
+    DEFAULT_MODELS,
+    FOREIGN_URL,
+    base_url,
+    is_overridden,
+    model_name,
+    shares_provider,
+)
 from fanfold.graph.compiler import inside_node
 from fanfold.graph.loader import load_graph
 from fanfold.graph.model import MAP_INDEX, Graph, Node
 from fanfold.graph.own_agents import REGISTERED
 from fanfold.graph.program import Keyring, Program, known_agents
 from fanfold.graph.registry import Agent
-from fanfold.graph.secrets import URL
+from fanfold.graph.secrets import KEY, URL
 from fanfold.jobs.workflow_agent import WORKFLOW_AGENT, load_node_job
 from fanfold.settings import Settings
+from fanfold.sources import Source
 from fanfold.values import as_object
 
 ROW_NAMES = ("row", MAP_INDEX)
@@ -55,14 +63,15 @@ def load(
     origin: Path | None,
     settings: Settings,
     model: str | None,
+    model_is_live: bool = False,
     agents: Mapping[str, Agent] | None = None,
     on_cluster: bool = False,
     confined: bool = False,
     saved: Mapping[str, Any] | None = None,
 ) -> LoadedGraph:
     """Raises InputError, which does not name `origin`. `saved` is the program of a graph that was loaded before."""
-    program = Program(model=model, concurrency=None, agents=known_agents(agents or {}))
-    model_names = [model] if model else []
+    program = Program(model=model, model_is_live=model_is_live, concurrency=None, agents=known_agents(agents or {}))
+    model_names: list[str] = []
 
     def prepare_node(node: dict[str, Any], file: Path | None) -> None:
         if node["agent"] == WORKFLOW_AGENT and "params" not in as_object(node.get("inputs")):
@@ -88,6 +97,8 @@ def load(
         program.providers = as_object(saved.get("providers")) | program.providers
         program.has_keyring |= bool(saved.get("hasKeyring")) and not on_cluster
     model_names += _models(graph, program, loaded.secrets)
+    if model and not _brings_every_key(graph, program):
+        model_names.insert(0, model)
     return LoadedGraph(graph, loaded.inject, program, tuple(dict.fromkeys(model_names)), live)
 
 
@@ -115,6 +126,25 @@ def _providers(
     return providers
 
 
+def _brings_every_key(graph: Graph, program: Program) -> bool:
+    """Whether all nodes that may ask the job's model do so with their own key, so that none need be configured."""
+    asking = [node for node in graph.walk() if _may_query(node, program)]
+    return (
+        program.has_keyring
+        and bool(asking)
+        and all(
+            node.agent in DEFAULT_MODELS
+            and node.params.get(KEY)
+            and shares_provider(str(node.agent), program, node.params)
+            for node in asking
+        )
+    )
+
+
+def _may_query(node: Node, program: Program) -> bool:
+    return isinstance(node.agent, Source) or isinstance(node.child, Source) or program.agents[node.agent].queries
+
+
 def _models(graph: Graph, program: Program, secrets: Mapping[str, str]) -> list[str]:
     """Check what the LLM nodes say of their queries, and name the configured models that they are known to use."""
     names = []
@@ -138,5 +168,5 @@ def _node_model(node: Node, agent: str, program: Program, secrets: Mapping[str, 
     check_model_name(name)
     if url in secrets:
         parse_server(base_url(secrets[url]), "its baseURL")
-    has_own_access = (url and url not in program.providers) or (node.params.get("apiKey") and program.has_keyring)
+    has_own_access = (url and url not in program.providers) or (node.params.get(KEY) and program.has_keyring)
     return [] if has_own_access else [name]

@@ -229,7 +229,16 @@ async def run_graph(
     live_agents = {name: own_agent(name, function) for name, function in (agents or {}).items()}
     with naming(origin):
         model = chosen.name if isinstance(chosen, Driver) else chosen
-        loaded = load(written, inject or {}, origin=origin, settings=settings, model=model, agents=live_agents)
+        is_live = isinstance(chosen, Driver)
+        loaded = load(
+            written,
+            inject or {},
+            origin=origin,
+            settings=settings,
+            model=model,
+            model_is_live=is_live,
+            agents=live_agents,
+        )
         check_given(loaded.graph, loaded.inject)
     # A graph with conditions may never reach the node whose key is missing.
     if not any(node.when or node.unless for node in loaded.graph.walk()):
@@ -239,7 +248,7 @@ async def run_graph(
     job = GraphJob(loaded.program, loaded.graph, loaded.inject)
     direct = await run_direct(
         lambda run: job.run_row(run, {"fields": None}),
-        drivers=chosen,
+        drivers=chosen if model in loaded.model_names else None,
         journal=(context or {}).get(_JOURNAL),
         tool_results=tool_results,
         concurrency=concurrency,

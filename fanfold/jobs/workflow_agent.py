@@ -50,7 +50,7 @@ def _anchored(value: Any, origin: Path | None) -> Any:
     return {key: _anchored(item, origin) for key, item in value.items()}
 
 
-@built_in(WORKFLOW_AGENT)
+@built_in(WORKFLOW_AGENT, queries=True)
 async def run_workflow_node(run: Run, task: Task) -> Any:
     fields = to_json_value({name: value for name, value in task.inputs.items() if name != "params"})
     row_id = fields.get("id", task.node.name)

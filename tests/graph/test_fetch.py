@@ -1,12 +1,15 @@
 import contextlib
+from types import SimpleNamespace
 
+import httpx
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from fanfold.engine.run import Run
-from fanfold.errors import WorkflowExecutionError
+from fanfold.errors import NodeError, WorkflowExecutionError
 from fanfold.graph.agents import fetch
+from fanfold.settings import Settings
 from tests.graph.building import node, result_of
 
 
@@ -89,3 +92,21 @@ async def test_a_confined_fetch_reaches_only_allowed_hosts_also_by_redirect(site
             with pytest.raises(WorkflowExecutionError, match=f"127.0.0.1:{other.port} is not allowed"):
                 await fetched(url, supressError=True)
         assert not other.seen
+
+
+@pytest.mark.parametrize(
+    ("entry", "url", "is_allowed"),
+    [
+        ("*.example.test", "https://a.b.example.test/", True),
+        ("*.Example.test:8000", "http://A.example.test:8000/", True),
+        ("*.example.test:8000", "http://a.example.test/", False),
+        ("*.example.test", "http://example.test/", False),
+        ("*.example.test", "http://badexample.test/", False),
+        ("*.example.test", "http://a.example.test.other.test/", False),
+        ("example.test", "http://a.example.test/", False),
+    ],
+)
+def test_a_wildcard_allows_only_the_hosts_below_its_domain(entry, url, is_allowed):
+    run = SimpleNamespace(confined=True, settings=Settings(fetch_hosts=[entry]))
+    with contextlib.nullcontext() if is_allowed else pytest.raises(NodeError, match="not allowed"):
+        fetch._check_host(run, httpx.URL(url))

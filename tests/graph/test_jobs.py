@@ -5,6 +5,7 @@ import json
 import pytest
 
 from fanfold.errors import GraphError
+from fanfold.graph.own_agents import REGISTERED, own_agent
 from tests.graph.building import graph, llm, mapped, node
 from tests.graph.cases import GRAPHAI_CASES, LANGUAGE_CASES, as_json
 from tests.harness import ROOT, Site, marker, read_lines
@@ -32,9 +33,12 @@ def map_of_maps(width):
     return graph(all=mapped([0, 1, 2], graph(inner=inner))), {"all": expected}
 
 
-def test_every_case_gives_the_same_answer_on_workers(fleet):
+@pytest.mark.parametrize(
+    "cases", [GRAPHAI_CASES, pytest.param(LANGUAGE_CASES, marks=pytest.mark.full)], ids=["graphai", "own"]
+)
+def test_every_case_gives_the_same_answer_on_workers(fleet, cases):
     client, jobs = fleet.client(), []
-    for case in GRAPHAI_CASES + LANGUAGE_CASES:
+    for case in cases:
         try:
             jobs.append((case, client.submit(case["graph"], inputs=case.get("inject"))))
         except GraphError:
@@ -48,21 +52,22 @@ def test_every_case_gives_the_same_answer_on_workers(fleet):
 def test_a_map_of_maps_finishes_on_one_worker_with_one_slot(cluster, provider, width):
     cluster.worker(concurrency=1)
     written, expected = map_of_maps(width)
-    done = cluster.fanfold("run", cluster.write("graph.json", json.dumps(written)), "--json").json
+    done = cluster.client().submit(written).wait(120).to_json()
     bill = provider.bill()
     assert (done["data"], done["consumedUsage"], done["unknownAttempts"]) == (expected, bill.usage, 0)
     assert (bill.requests, bill.peak_in_flight) == (3 * width, 1)
 
 
-def test_a_map_of_maps_spreads_over_the_workers_and_reports_their_bill(fleet, provider):
-    written, expected = map_of_maps(100)
+@pytest.mark.parametrize("width", [30, pytest.param(100, marks=pytest.mark.full)])
+def test_a_map_of_maps_spreads_over_the_workers_and_reports_their_bill(fleet, provider, width):
+    written, expected = map_of_maps(width)
     provider.hold()
     job = fleet.client().submit(written, cache=False)
     provider.wait_for(held=16)
     provider.release()
     status = job.wait(120)
     bill = provider.bill()
-    assert (status.data, status.consumed_usage.to_json(), bill.requests) == (expected, bill.usage, 300)
+    assert (status.data, status.consumed_usage.to_json(), bill.requests) == (expected, bill.usage, 3 * width)
     assert bill.by_key.keys() == {worker.key for worker in fleet.workers}
 
 
@@ -113,32 +118,89 @@ def test_a_worker_uses_its_own_key_and_fetches_from_no_host_that_is_not_allowed(
     assert "fetch_hosts" in answer_of(client.submit(fetching)).error
 
 
-def test_a_job_waits_for_a_worker_that_has_its_plug_in(cluster):
+def test_a_job_waits_for_a_worker_that_has_its_plug_in(cluster, monkeypatch):
     plugin = cluster.write(
         "mine.py", "import fanfold\n\n@fanfold.agent\ndef double(inputs):\n    return inputs['n'] * 2\n"
     )
-    path = cluster.write(
-        "graph.json", json.dumps(graph(all=mapped(list(range(20)), graph(x=node("double", {"n": ":row"})))))
-    )
-    with_plugin = {"FANFOLD_PLUGINS": str(plugin)}
+    monkeypatch.setitem(REGISTERED, "double", own_agent("double", lambda: "the client's"))
     lacking = cluster.worker()
-    paused = cluster.fanfold("run", path, "--json", env=with_plugin, expect=4)
-    assert "the agent 'double'" in paused.stdout + paused.stderr
+    job = cluster.client().submit(graph(all=mapped(list(range(20)), graph(x=node("double", {"n": ":row"})))))
+    assert "the agent 'double'" in job.wait(120).reason
     lacking.signal().wait()
-    cluster.worker(env=with_plugin)
-    assert cluster.fanfold("resume", paused.json["id"], "--json").json["data"] == {
-        "all": [{"x": 2 * n} for n in range(20)]
+    cluster.worker(env={"FANFOLD_PLUGINS": str(plugin)})
+    job.resume()
+    assert answer_of(job).data == {"all": [{"x": 2 * n} for n in range(20)]}
+
+
+@pytest.mark.full
+def test_a_worker_that_is_killed_in_a_loop_of_maps_costs_only_its_calls_in_flight(cluster, provider):
+    cluster.set(lease_seconds=2)
+    doomed = cluster.worker(concurrency=3)
+    each = mapped(list(range(20)), graph(ask=llm("<<${:n}-${:row}>>")), {"n": "@loop"}, isResult=False)
+    note = node("pushAgent", {"array": ":seen", "item": ":each.$last.ask.text"}, isResult=False)
+    written = graph(seen={"value": [], "update": ":note.array", "isResult": True}, each=each, note=note)
+    provider.hold(after=25)
+    job = cluster.client().submit({**written, "loop": {"count": 3}})
+    provider.wait_for(held=3)
+    doomed.kill()
+    provider.release()
+    cluster.worker()
+    status = job.wait(120)
+    assert status.data == {"seen": ["<<0-19>>", "<<1-19>>", "<<2-19>>"]}
+    assert (provider.bill().requests, status.unknown_attempts) == (63, 3)
+
+
+def test_a_graphs_concurrency_does_not_cut_a_batch_into_rounds(embedded, provider):
+    written = graph(all=mapped([0, 1, 2], graph(ask=llm("<<${:row}>>")), params={"compositeResultKey": "ask"}))
+    status = embedded.client().submit({**written, "concurrency": 1}, batch=True).wait(120)
+    assert status.data == {"all": [{"text": f"<<{row}>>"} for row in range(3)]}
+    assert (len(provider.batches()), status.consumed_usage.to_json()) == (1, provider.bill().usage)
+
+
+def test_a_workflow_nodes_tool_call_waits_for_its_result_in_each_round(embedded, provider):
+    call = {"has_tool_result": False, "tool_calls": [{"name": "approve", "arguments": {}}]}
+    provider.configure(rules=[call, {"text": "{tool_results}"}])
+    params = {
+        "workflow": "tool-agent",
+        "model": "openai/m",
+        "prompt": "Do.",
+        "options": {"tools": [{"name": "approve"}]},
     }
+    written = graph(
+        seen={"value": "", "update": ":note.text", "isResult": True},
+        flow=node("workflowAgent", {"text": "${@loop}"}, params=params, isResult=False),
+        note=node("copyAgent", {"text": "${:seen}${:flow.text}"}, isResult=False),
+    )
+    job = embedded.client().submit({**written, "loop": {"count": 2}})
+    for result in "ab":
+        (pending,) = job.wait(120).pending_tool_calls
+        job.resume(tool_results={pending["id"]: result})
+    row = answer_of(job)
+    assert (row.output, row.consumed_usage.to_json(), provider.bill().requests) == ("ab", provider.bill().usage, 4)
+
+
+def test_an_estimate_counts_nodes_with_their_own_key_or_url_and_neither_sends_nor_sleeps(embedded, provider):
+    written = graph(
+        rest=node("sleeperAgent", params={"duration": 1e9}),
+        keyed=llm("x", params={"apiKey": KEY}, if_=":rest"),
+        elsewhere=llm("y", params={"apiKey": KEY, "baseURL": f"{provider.url}/own"}),
+    )
+    found = embedded.fanfold("estimate", embedded.write("graph.json", json.dumps(written)), "--json").json
+    assert (found["queries"], provider.bill().requests) == (2, 0)
 
 
 def test_embedded_a_graphs_key_serves_a_large_map_and_is_never_stored(embedded, provider):
     written = graph(all=mapped(list(range(20)), graph(ask=llm("<<${:row}>>", params={"apiKey": KEY}))))
     path = embedded.write("graph.json", json.dumps(written))
     provider.configure(credit=5)
-    job_id = embedded.fanfold("run", path, "--json", expect=4).json["id"]
+    paused = embedded.client().submit(path).wait(120)
+    assert paused.status == "paused"
     provider.configure(credit=None)
-    assert "give the same `fanfold run` command again" in embedded.fanfold("resume", job_id, expect=4).stderr
-    assert embedded.fanfold("run", path, "--json").json["id"] == job_id
+    keyless = embedded.client().job(paused.id)
+    keyless.resume()
+    assert "give the same `fanfold run` command again" in keyless.wait(120).reason
+    again = embedded.client().submit(path).wait(120)
+    assert (again.id, again.status) == (paused.id, "succeeded")
     assert (list(provider.bill().by_key), provider.bill().good) == ([KEY], 20)
     assert not any(
         KEY.encode() in file.read_bytes() for file in (embedded.folder / "home").rglob("*") if file.is_file()
@@ -151,8 +213,9 @@ def test_with_input_a_graph_runs_once_for_each_row(embedded, provider):
         ask=llm("<<${:row.id}-${:__mapIndex}-${:tone}-${:row.full name}>>", params={"model": "unused"}),
     )
     table = embedded.write("people.csv", "Full Name\nAda\nBo\n")
-    arguments = ["--set", 'tone="warm"', "--model", "anthropic/m", "--out", "out.jsonl"]
-    embedded.fanfold("run", embedded.write("graph.json", json.dumps(written)), table, *arguments)
+    arguments = ["--set", 'tone="warm"', "--model", "anthropic/m", "--out", "out.jsonl", "--json"]
+    done = embedded.fanfold("run", embedded.write("graph.json", json.dumps(written)), table, *arguments)
+    assert done.json["consumedUsage"] == provider.bill().usage
     assert [(line["output"], line["data"]) for line in read_lines(embedded.folder / "out.jsonl")] == [
         (text, {"ask": {"text": text}}) for text in ("<<0-0-warm-Ada>>", "<<1-1-warm-Bo>>")
     ]

@@ -129,15 +129,15 @@ NAMES = (
 named_junk = st.dictionaries(st.sampled_from(NAMES.split()), junk, max_size=8)
 
 
-@settings(derandomize=True, deadline=None, max_examples=100)
-@given(
-    st.sampled_from(sorted(BUILT_IN.keys() - {"vanillaFetchAgent"})),
-    named_junk,
-    named_junk,
-    st.dictionaries(st.sampled_from(sorted(COMPUTED_NODE_KEYS)), junk, max_size=1),
-    junk,
-)
-def test_whatever_a_node_holds_it_gives_json_or_one_of_our_errors(agent, inputs, params, keys, value):
+@pytest.mark.parametrize("examples", [30, pytest.param(500, marks=pytest.mark.full)])
+def test_whatever_a_node_holds_it_gives_json_or_one_of_our_errors(examples):
+    agents = st.sampled_from(sorted(BUILT_IN.keys() - {"vanillaFetchAgent"}))
+    keys = st.dictionaries(st.sampled_from(sorted(COMPUTED_NODE_KEYS)), junk, max_size=1)
+    tried = given(agents, named_junk, named_junk, keys, junk)(run_junk)
+    settings(derandomize=True, deadline=None, max_examples=examples)(tried)()
+
+
+def run_junk(agent, inputs, params, keys, value):
     child = {"graph": graph(x=node("echoAgent"))} if agent in ("mapAgent", "nestedAgent") else {}
     written = graph(s={"value": value}, it={**node(agent, inputs, params=params, **child), **keys})
     try:

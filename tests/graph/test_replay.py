@@ -15,10 +15,10 @@ from fanfold.errors import DriverError, WorkflowExecutionError
 from fanfold.jobs.graphs import run_graph
 from tests.graph.building import graph, llm, mapped, node
 
-ROUNDS = 3
+MOST_ROUNDS = 3
 
 
-def loop_race_and_map(seed):
+def loop_race_and_map(seed, rounds):
     racers = [("left", llm("racer left ${@loop} ${:draft}")), ("right", llm("racer right ${@loop} ${:draft}"))]
     random.Random(seed).shuffle(racers)
     written = graph(
@@ -29,17 +29,17 @@ def loop_race_and_map(seed):
         tool=node("tool", {"won": ":race.texts"}, retry=1),
         merge=llm("merge ${:parts.toJSON()} ${:tool}", timeout=600_000),
     )
-    return {**written, "loop": {"count": ROUNDS}, **({"concurrency": 3} if seed % 2 else {})}
+    return {**written, "loop": {"count": rounds}, **({"concurrency": 3} if seed % 2 else {})}
 
 
 class World:
     """One run's model, tool and store. Each round's loser answers only after the race's winner has been saved."""
 
     def __init__(self, seed, saved, monkeypatch):
-        self.losers = random.Random(seed).choices(["left", "right"], k=ROUNDS)
+        self.losers = random.Random(seed).choices(["left", "right"], k=MOST_ROUNDS)
         self.jitter = random.Random(f"{seed} {len(saved)}")
         self.saves, self.calls = [], []
-        self.decided = [asyncio.Event() for _ in range(ROUNDS)]
+        self.decided = [asyncio.Event() for _ in range(MOST_ROUNDS)]
         for path, stored in saved:
             self.note(path, stored)
         self.journal = Direct(entries=dict(saved)).journal
@@ -76,12 +76,15 @@ def answers_in(saves):
     return [entry.body[0] if entry.kind == "reply" else entry.body for entry in entries]
 
 
-@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(3, 30))])
-async def test_a_loop_with_a_race_and_a_map_replays_alike_from_every_saved_step(seed, monkeypatch):
-    written = loop_race_and_map(seed)
+@pytest.mark.parametrize(
+    ("seed", "rounds"),
+    [(1, 2), (2, 2), *(pytest.param(seed, MOST_ROUNDS, marks=pytest.mark.full) for seed in range(1, 30))],
+)
+async def test_a_loop_with_a_race_and_a_map_replays_alike_from_every_saved_step(seed, rounds, monkeypatch):
+    written = loop_race_and_map(seed, rounds)
     whole = World(seed, [], monkeypatch)
     expected = await whole.run(written)
-    assert len(whole.calls) == len(answers_in(whole.saves)) == 6 * ROUNDS
+    assert len(whole.calls) == len(answers_in(whole.saves)) == 6 * rounds
 
     for count in range(1, len(whole.saves) + 1):
         saved = whole.saves[:count]
@@ -128,3 +131,29 @@ async def test_a_race_is_run_again_if_its_old_winner_is_now_skipped():
         stop=node("stop", {"a": ":race"}),
     )
     assert (await continued(written, driver)).data["race"] == {"v": ["answer"]}
+
+
+@pytest.mark.parametrize("retry", [0, 1])
+@pytest.mark.parametrize(
+    "rejecting",
+    [
+        llm("x", repeatUntil={"exists": ".text"}),
+        llm("x", output={"parsed": ".text.trim().default(prose).jsonParse()"}),
+        node("nestedAgent", graph=graph(ask=llm("x")), repeatUntil={"exists": ".ask.text"}),
+    ],
+)
+async def test_a_result_that_its_node_rejected_is_asked_for_again_by_a_retry(rejecting, retry):
+    bad = 2 * (retry + 1)
+    driver = ScriptedDriver([""] * bad + ["1"])
+    written = graph(it={**rejecting, "retry": retry}, stop=node("copyAgent", if_=":it"))
+    context = None
+    for paid, cause in [
+        (bad // 2, "node 'it'"),
+        (bad, "node 'it'"),
+        (bad + 1, "node 'stop'"),
+        (bad + 1, "node 'stop'"),
+    ]:
+        with pytest.raises(WorkflowExecutionError, match=cause) as failure:
+            await run_graph(written, driver=driver, context=context)
+        assert len(driver.requests) == paid
+        context = failure.value.context

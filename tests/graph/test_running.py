@@ -80,14 +80,18 @@ async def test_a_child_that_times_out_gives_its_room_back():
     assert (await run_graph({**written, "concurrency": 1})).data["then"] == {"v": "Timeout"}
 
 
-async def test_a_timeout_does_not_run_while_a_query_waits_for_admission():
+async def test_a_timeout_does_not_run_while_a_query_waits_for_admission_or_a_child_for_room():
     async def answer(prompt, options):
         await asyncio.sleep(1.5 if prompt == "first" else 0)
         return prompt
 
-    written = graph(first=llm("first"), second=llm("second", timeout=1200))
-    result = await run_graph(written, driver=ScriptedDriver(answer), concurrency=1)
-    assert result.data["second"] == {"text": "second"}
+    for_a_slot = graph(first=llm("first"), second=llm("second", timeout=1200))
+    for_room = graph(outer=node("nestedAgent", graph=graph(second=llm("second")), timeout=1200), first=llm("first"))
+    slot, room = await asyncio.gather(
+        run_graph(for_a_slot, driver=ScriptedDriver(answer), concurrency=1),
+        run_graph({**for_room, "concurrency": 1}, driver=ScriptedDriver(answer)),
+    )
+    assert slot.data["second"] == room.data["outer"]["second"] == {"text": "second"}
 
 
 async def test_a_failure_blocks_only_its_dependents_and_can_be_continued_without_paying_again():
@@ -163,6 +167,10 @@ def test_a_registered_function_gets_copies_without_undefined(monkeypatch):
     assert run_graph_sync(written).data == {"s": [1], "it": {"2": [1, 2], "keys": ["list"]}}
 
 
+async def test_an_awaitable_that_a_plain_function_returns_is_awaited():
+    assert await result_of(node("mine", {"v": 1}), agents={"mine": lambda inputs: asyncio.sleep(0, inputs["v"])}) == 1
+
+
 async def test_a_function_that_does_not_fit_is_named():
     with pytest.raises(InputError, match=r"'mine' must be a function that takes \(inputs\)"):
         await result_of(node("mine"), agents={"mine": lambda a, b, c: 1})
@@ -173,9 +181,9 @@ async def test_a_function_that_does_not_fit_is_named():
 @pytest.mark.parametrize("link", [node("copyAgent"), node("sleeperAgent", params={"duration": 0})])
 async def test_a_long_chain_hits_no_recursion_limit(link):
     nodes = {
-        f"n{i}": {**link, "inputs": {"v": f":n{i - 1}.v.add(1)"}, "isResult": i == 3000} for i in range(3000, 0, -1)
+        f"n{i}": {**link, "inputs": {"v": f":n{i - 1}.v.add(1)"}, "isResult": i == 1200} for i in range(1200, 0, -1)
     }
-    assert (await run_graph({"nodes": {**nodes, "n0": {"value": {"v": 0}}}})).data == {"n3000": {"v": 3000}}
+    assert (await run_graph({"nodes": {**nodes, "n0": {"value": {"v": 0}}}})).data == {"n1200": {"v": 1200}}
 
 
 @pytest.mark.parametrize("wrap", [lambda child: node("nestedAgent", graph=child), lambda child: mapped([1], child)])

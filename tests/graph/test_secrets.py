@@ -1,10 +1,13 @@
 """A graph's own apiKey and baseURL."""
 
 import base64
+import contextlib
+import sqlite3
 
 import pytest
 
 from fanfold import codec
+from fanfold.drivers.scripted import ScriptedDriver
 from fanfold.errors import GraphError, WorkflowExecutionError
 from fanfold.jobs import load_job
 from fanfold.jobs.graphs import run_graph
@@ -115,3 +118,52 @@ def test_on_a_cluster_the_url_must_be_a_configured_providers(other_server):
     assert load_job(written, settings=Settings(), on_cluster=True, model="echo").model_names == ("echo",)
     with pytest.raises(GraphError, match="cannot have a baseURL"):
         load_job(written, settings=settings, confined=True)
+
+
+@pytest.mark.parametrize("has_url", [False, True])
+async def test_a_key_serves_the_jobs_model_at_its_own_provider_and_no_other(provider, monkeypatch, has_url):
+    written = graph(it=llm("x", params={"apiKey": KEY, **({"baseURL": provider.openai_url} if has_url else {})}))
+    monkeypatch.delenv("OPENAI_API_KEY")
+    for model in (None, "openai/other", "anthropic/other"):
+        await run_graph(written, model=model)
+    assert [request.key for request in provider.requests()] == [KEY, KEY, provider.env["ANTHROPIC_API_KEY"]]
+    assert load_job(written, settings=Settings(), model="openai/other").model_names == ()
+
+    live = ScriptedDriver(["live"])
+    live.name = "openai/other"
+    assert (await run_graph(written, driver=live)).output == "live"
+
+
+def all_that_is_stored(home):
+    def opened(value):
+        if isinstance(value, bytes):
+            with contextlib.suppress(ValueError):
+                return [value, opened(codec.decode(value))]
+        if isinstance(value, dict):
+            return opened(list(value.items()))
+        return [opened(item) for item in value] if isinstance(value, list | tuple) else value
+
+    (file,) = (file for file in home.rglob("*") if file.is_file() and file.read_bytes().startswith(b"SQLite"))
+    with contextlib.closing(sqlite3.connect(file)) as database:
+        tables = database.execute("select name from sqlite_master where type = 'table'").fetchall()
+        return repr([opened(database.execute(f"select * from {name}").fetchall()) for (name,) in tables])
+
+
+@pytest.mark.parametrize(
+    ("rule", "trace"),
+    [
+        ({"text": "a reply " * 100}, "a reply"),
+        ({"status": 404}, "base URL [baseURL]"),
+        ({"status": 401}, "the graph's apiKey"),
+        ({"status": 400, "message": f"Not with {KEY}"}, "Not with"),
+    ],
+)
+def test_neither_key_nor_url_is_in_the_store_however_the_query_ends(embedded, other_server, rule, trace):
+    other_server.reset(rules=[rule])
+    written = graph(it=llm("x", params={"apiKey": KEY, "baseURL": other_server.openai_url}), stop=node("copyAgent"))
+    embedded.client().submit(written, rpm=1000).wait(120)
+    stored = all_that_is_stored(embedded.folder / "home").replace("\\", "")
+    assert [request.key for request in other_server.requests()] == [KEY]
+    assert trace in stored
+    assert KEY not in stored
+    assert other_server.url.removeprefix("http://") not in stored

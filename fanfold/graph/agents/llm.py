@@ -49,7 +49,7 @@ def query_options(asked: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-@built_in("openAIAgent")
+@built_in("openAIAgent", queries=True)
 async def openai(run: Run, task: Task) -> Any:
     asked = {**task.params, **task.inputs}
     system, prompt = _text(task, "mergeableSystem", asked.get("system")), _prompt(task, asked)
@@ -83,7 +83,7 @@ async def openai(run: Run, task: Task) -> Any:
     )
 
 
-@built_in("anthropicAgent")
+@built_in("anthropicAgent", queries=True)
 async def anthropic(run: Run, task: Task) -> Any:
     asked = {**task.params, **task.inputs}
     messages, prompt = _messages(asked), _prompt(task, asked)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import check_model_name, open_driver, provider_for_url
 from fanfold.errors import InputError, NodeError
+from fanfold.graph.agents.own_access import OwnAccess
+from fanfold.graph.program import Program
 from fanfold.graph.registry import Task, bad_input
 from fanfold.graph.secrets import KEY, STAND_IN, UNTRACEABLE_KEY, URL, reveal
 from fanfold.values import is_truthy, to_text
@@ -41,23 +43,31 @@ def base_url(written: str) -> str:
     return written.strip().removesuffix("/").removesuffix("/embeddings")
 
 
+def shares_provider(agent: str, program: Program, params: Mapping[str, Any]) -> bool:
+    """Whether the job's model is at the provider that the node's own key is for."""
+    provider = program.providers.get(to_text(params[URL])) if params.get(URL) else DEFAULT_MODELS[agent][0]
+    return not program.model_is_live and str(program.model).partition("/")[0] == provider
+
+
 def choose_model(run: Run, task: Task, agent: str) -> str | Driver:
     program, url, key = task.program, task.params.get(URL), task.params.get(KEY)
+    provider = program.providers.get(to_text(url))
+    name = model_name(agent, task.params, provider)
     if program.model and is_overridden(agent, program.model):
-        return program.model
-    if not url and not key:
-        return _checked(run, task, model_name(agent, task.params), None, None)
+        name = program.model
+        if not (key and shares_provider(agent, program, task.params)):
+            return name
+    if (not url and not key) or run.job.runner.rehearsing:
+        return _checked(run, task, name, None, None)
     if key and not STAND_IN.search(to_text(key)):
         raise NodeError(UNTRACEABLE_KEY, kind="secret")
-    provider = program.providers.get(to_text(url))
     secrets = program.secrets(run) if key or not provider else {}
     own_url = base_url(reveal(to_text(url), secrets)) if url and not provider else None
     if own_url and (provider := provider_for_url(own_url, run.settings)):
-        own_url = None
+        name, own_url = model_name(agent, task.params, provider), None
     if own_url and run.confined:
         raise NodeError(FOREIGN_URL, kind="forbidden")
-    own_key = reveal(to_text(key), secrets) if key and secrets else None
-    return _checked(run, task, model_name(agent, task.params, provider), own_url, own_key)
+    return _checked(run, task, name, own_url, reveal(to_text(key), secrets) if key and secrets else None)
 
 
 def _checked(run: Run, task: Task, name: str, url: str | None, key: str | None) -> str | Driver:
@@ -70,7 +80,9 @@ def _checked(run: Run, task: Task, name: str, url: str | None, key: str | None) 
             raise InputError("a graph's own apiKey or baseURL cannot be used with --batch.")
         drivers = task.program.state(run).drivers
         if (name, url, key) not in drivers:
-            drivers[name, url, key] = open_driver(name, run.settings, base_url=url, api_key=key)
+            with run.queued():
+                driver = open_driver(name, run.settings, base_url=url, api_key=key)
+            drivers[name, url, key] = OwnAccess(driver, has_own_url=bool(url))
         return drivers[name, url, key]
     except InputError as error:
         raise bad_input(str(error)) from None

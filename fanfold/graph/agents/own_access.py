@@ -1,0 +1,46 @@
+"""A model that is reached with a graph's own key or URL."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from fanfold import codec
+from fanfold.drivers.base import Call, Driver
+from fanfold.errors import DriverError
+from fanfold.messages import Reply, Request
+
+
+class OwnAccess(Driver):
+    """The engine stores a driver's account, its servers and its errors. These say nothing of the graph's URL."""
+
+    def __init__(self, driver: Driver, *, has_own_url: bool) -> None:
+        self._driver = driver
+        self._url: re.Pattern[str] | None = None
+        self.name, self.servers, self.account = driver.name, driver.servers, driver.account
+        self.limits, self.timeout, self.counts_max_tokens = driver.limits, driver.timeout, driver.counts_max_tokens
+        if has_own_url:
+            (url,) = driver.servers
+            parts = urlsplit(url)
+            spellings = "|".join(map(re.escape, (url, parts.netloc, parts.hostname or url)))
+            self._url = re.compile(rf"(?<![\w.-])(?:{spellings})(?![\w-])")
+            self.servers = (f"baseURL {codec.digest(url)[:12]}",)
+            self.account = f"{driver.name} at {self.servers[0]}"
+
+    def encode(self, request: Request) -> bytes:
+        return self._driver.encode(request)
+
+    async def send(self, call: Call) -> Reply:
+        try:
+            return await self._driver.send(replace(call, server="") if self._url else call)
+        except DriverError as error:
+            message = str(error).replace("the api_key argument", "the graph's apiKey")
+            error.args = (self._url.sub("[baseURL]", message) if self._url else message,)
+            raise
+
+    def cost(self, reply: Reply, *, batch: bool = False) -> int | None:
+        return self._driver.cost(reply, batch=batch)
+
+    def worst_cost(self, request: Request, body: bytes, *, batch: bool = False) -> int | None:
+        return self._driver.worst_cost(request, body, batch=batch)
