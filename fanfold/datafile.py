@@ -42,8 +42,8 @@ _YAML_TAG_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": boo
 _MERGE_KEY = "<<"
 
 
-def load_data(path: str | Path) -> Any:
-    """The data in a file, or None if it has none. Raises InputError."""
+def load_text(path: str | Path) -> str:
+    """Raises InputError."""
     try:
         with Path(path).open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -51,12 +51,19 @@ def load_data(path: str | Path) -> Any:
         raise InputError(f"{path}: cannot read the file: {error.strerror}.") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: {_TOO_LARGE}")
+    cause = "the file is not plain text in the UTF-8 encoding. Save it as UTF-8 text."
     try:
-        text = content.decode("utf-8")
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise _refusal(str(path), line, "the file is not in the UTF-8 encoding. Save it as UTF-8.") from None
-    return parse_data(text, str(path))
+        raise _refusal(str(path), content.count(b"\n", 0, error.start) + 1, cause) from None
+    if (nul := text.find("\0")) >= 0:
+        raise _refusal(str(path), text.count("\n", 0, nul) + 1, cause)
+    return text.replace("\r\n", "\n")
+
+
+def load_data(path: str | Path) -> Any:
+    """The data in a file, or None if it has none. Raises InputError."""
+    return parse_data(load_text(path), str(path))
 
 
 def parse_data(text: str, origin: str) -> Any:
@@ -71,6 +78,8 @@ def parse_data(text: str, origin: str) -> Any:
         except json.JSONDecodeError as error:
             if must_be_json:
                 cause = f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
+                if not text.strip() or text.startswith(("//", "/*"), error.pos):
+                    cause += " JSON cannot hold comments." if text.strip() else " The file is empty."
                 raise _refusal(origin, error.lineno, cause) from None
     if len(text) > MAX_YAML_BYTES:
         raise InputError(f"{origin}: it is larger than the limit of {MAX_YAML_BYTES // 2**20} MB for YAML. Use JSON.")

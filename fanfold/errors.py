@@ -159,6 +159,8 @@ class InvalidReply(FanfoldError):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to a mistyped one, with a leading space; or nothing."""
+    if "\xa0" in word:
+        return " It holds a no-break space, as text copied from a web page often does. Type it again."
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
@@ -171,6 +173,8 @@ def explain(error: ValidationError, known_keys: Iterable[str]) -> str:
         place = ".".join(str(part) for part in problem["loc"])
         if problem["type"] == "extra_forbidden":
             problems.append(f"unknown key '{place}'.{suggest(str(problem['loc'][-1]), known_keys)}")
+        elif problem["type"] == "string_pattern_mismatch":
+            problems.append(f"{place}: it is empty, or holds a character that is not allowed there.")
         else:
             cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
             problems.append(f"{place}: {cause}." if place else f"{cause}.")

@@ -95,8 +95,7 @@ def test_aliases_cannot_blow_a_file_up():
 
 def test_a_file_that_is_too_large_or_unreadable_is_refused(tmp_path):
     for name, megabytes in (("large.json", 128), ("large.yaml", 16)):
-        with (tmp_path / name).open("wb") as file:
-            file.truncate(megabytes * 2**20 + 1)
+        (tmp_path / name).write_bytes(b" " * (megabytes * 2**20 + 1))
         with pytest.raises(InputError, match=f"limit of {megabytes} MB"):
             load_data(tmp_path / name)
     for path in (tmp_path / "absent.yaml", tmp_path):

@@ -35,6 +35,10 @@ class JobFlags:
     def inputs(self) -> dict[str, Any]:
         return named_values("--set", self.values or ())
 
+    def files(self) -> list[str]:
+        texts = (assignment.partition("=")[2] for assignment in self.values or ())
+        return [text[1:] for text in texts if text.startswith("@")]
+
 
 @dataclass
 class RowFlags:
@@ -120,20 +124,13 @@ def _typed_value(flag: str, name: str, text: str) -> Any:
 
 
 def _file_value(path: Path) -> Any:
-    from fanfold.datafile import load_data
+    from fanfold.datafile import load_data, load_text
 
     if path.suffix.lower() in (".json", ".yaml", ".yml"):
         return load_data(path)
-    return read_text(path)
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: it is not in the UTF-8 encoding. Save it as UTF-8.") from error
+    if not (text := load_text(path)).strip():
+        raise InputError(f"{path} is empty. To mean no text, write NAME= with nothing after it.")
+    return text
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:

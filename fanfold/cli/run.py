@@ -20,7 +20,6 @@ from fanfold.cli.flags import (
     OutputFlags,
     RowFlags,
     named_values,
-    read_text,
     with_flag_groups,
 )
 from fanfold.errors import InputError
@@ -134,7 +133,7 @@ async def _submit(
     submission, report = client._prepare(job, inputs or None, what.model, what.inputs(), options, paths=True)
     if output.reduce_out and not submission.job.has_reduce:
         raise InputError(f"--reduce-out: {job} has no `reduce` step.")
-    report.inputs.append(str(job))
+    report.inputs += [str(job), *submission.job.included, *what.files()]
     check_destination(output, report)
     submission.carry = output.columns
     handle = await client._submit(submission)
@@ -174,7 +173,9 @@ def _start_and_follow(
 def _read_tool_results(path: Path) -> dict[str, Any]:
     import json
 
-    text, decoder, values, at = read_text(path).strip(), json.JSONDecoder(), [], 0
+    from fanfold.datafile import load_text
+
+    text, decoder, values, at = load_text(path).strip(), json.JSONDecoder(), [], 0
     try:
         while at < len(text):
             value, at = decoder.raw_decode(text, at)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -18,7 +19,7 @@ from fanfold.drivers.base import Driver
 from fanfold.engine.embedded import run_embedded
 from fanfold.engine.plan import EMBEDDED_CONCURRENCY, Controls
 from fanfold.engine.runner import Runner
-from fanfold.errors import JobNotFound, StoreError
+from fanfold.errors import InputError, JobNotFound, StoreError
 from fanfold.jobs import load_job
 from fanfold.jobs.plugins import load_plugins
 from fanfold.settings import Settings, load_settings
@@ -214,4 +215,13 @@ def _rows(source: Any, options: ReadOptions, report: ReadReport) -> Iterable[Row
         return read_rows([str(source)], options, report)
     if isinstance(source, Sequence) and source and all(isinstance(each, Path) for each in source):
         return read_rows([str(each) for each in source], options, report)
+    if isinstance(source, Sequence) and source and _names_a_file(source[0]):
+        raise InputError(
+            f"A list of strings is a list of texts, but {source[0]!r} names a file. "
+            'To read files, give pathlib.Path objects. To send this as text, give {"text": ...}.'
+        )
     return python_rows(source, options)
+
+
+def _names_a_file(item: Any) -> bool:
+    return isinstance(item, str) and len(item) < 1000 and not set("./").isdisjoint(item) and os.path.exists(item)  # noqa: PTH110

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fanfold.datafile import load_data
+from fanfold.datafile import load_data, load_text
 from fanfold.errors import InputError
 from fanfold.prompts.elements import attachment
-
-MAX_TEXT_BYTES = 16 * 2**20
 
 
 def _names_a_file(value: Any) -> bool:
@@ -22,32 +20,20 @@ class Included:
     folder: Path
     """What relative paths start from."""
     confined: bool
+    paths: list[Path] = field(default_factory=list)
+    """The files that were read."""
 
     def _path(self, name: Any) -> Path:
         if self.confined:
             raise InputError("a job that is sent to a server cannot name a file. Put the content in the job itself.")
         if not isinstance(name, str) or not name or "\0" in name:
             raise InputError("`file` must be a path.")
-        return self.folder / Path(name).expanduser()
+        self.paths.append(self.folder / Path(name).expanduser())
+        return self.paths[-1]
 
     def text(self, value: Any) -> Any:
         """The file's text if the value is {file: PATH}, else the value."""
-        if not _names_a_file(value):
-            return value
-        path = self._path(value["file"])
-        try:
-            with path.open("rb") as file:
-                content = file.read(MAX_TEXT_BYTES + 1)
-            if len(content) > MAX_TEXT_BYTES:
-                raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES // 2**20} MB.")
-            text = content.decode("utf-8-sig")
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}.") from error
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not text in the UTF-8 encoding. Save it as UTF-8.") from error
-        if "\0" in text:
-            raise InputError(f"{path} is not text in the UTF-8 encoding. Save it as UTF-8.")
-        return text.replace("\r\n", "\n")
+        return load_text(self._path(value["file"])) if _names_a_file(value) else value
 
     def data(self, value: Any) -> Any:
         """The same for a YAML or JSON file."""

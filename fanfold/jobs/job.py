@@ -33,3 +33,5 @@ class Job:
     live_drivers: Mapping[str, Driver] = field(default_factory=dict)
     """Drivers by name for a graph's own base URLs. Embedded only, and never stored."""
     has_reduce: bool = False
+    included: tuple[str, ...] = ()
+    """The files that the job file names, which no output may overwrite."""

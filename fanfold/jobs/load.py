@@ -211,7 +211,8 @@ def _load(data: Any, path: Path | None, model: str | None, values: Mapping[str, 
         raise InputError("a job must be a mapping with keys such as `model` and `prompt`, or a graph with `nodes`.")
     data = _as_data(_with_schemas(data))
     file = parse_job_file({key: value for key, value in data.items() if value is not None})
-    spec = _resolve(file, Included(path.parent if path else Path(), confined), model, _as_data(values))
+    included = Included(path.parent if path else Path(), confined)
+    spec = _resolve(file, included, model, _as_data(values))
     prepared, setups = _prepare(spec)
     _check_values_are_used(file, values, setups)
     models = spec.get("model", {})
@@ -227,6 +228,7 @@ def _load(data: Any, path: Path | None, model: str | None, values: Mapping[str, 
         query=file.query,
         attempts=file.retry.attempts if file.retry else DEFAULT_ATTEMPTS,
         has_reduce="reduce" in spec,
+        included=tuple(map(str, included.paths)),
     )
 
 

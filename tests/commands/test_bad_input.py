@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import fanfold
 from tests.harness import MODEL, free_port
 
 JOB = f"model: {MODEL}\nprompt: Summarise this.\n"
@@ -13,6 +14,7 @@ FILES = {
     "job.yaml": JOB,
     "mistyped.yaml": JOB + "workfow: concat\n",
     "template.yaml": f"model: {MODEL}\nprompt: For ${{:row.team}}.\n",
+    "glossary.yaml": f"model: {MODEL}\nprompt: Use ${{:terms}}.\ninputs: {{terms: {{file: rows.csv}}}}\n",
     "rows.csv": "id,text,teams\na,Words.,North\n",
     "lacking.jsonl": GOOD_ROWS + '{"id": "last", "text": "Words."}\n',
     "twice.jsonl": GOOD_ROWS + '{"id": 7, "text": "Words."}\n',
@@ -25,6 +27,8 @@ MISTAKES = {
     "missing input": ("job.yaml rows.csv row.csv", ["row.csv: no such file", "rows.csv"]),
     "missing job file": ("jobs.yaml rows.csv", ["jobs.yaml", "o such file"]),
     "output in a missing folder": ("job.yaml rows.csv --out results/out.csv", ["results/out.csv", "does not exist"]),
+    "output over a named value": ("glossary.yaml twice.jsonl --set terms=@rows.csv --out rows.csv", ["overwrite"]),
+    "output over an included file": ("glossary.yaml twice.jsonl --out rows.csv", ["rows.csv", "overwrite"]),
     "output over the input": ("job.yaml rows.csv --out rows.csv", ["rows.csv", "overwrite the input"]),
 }
 
@@ -70,3 +74,8 @@ def test_an_unreachable_redis_is_named_without_its_password(embedded):
     assert "open-sesame" not in assert_refused(
         embedded, "job.yaml rows.csv", ["Redis", address], env={"FANFOLD_REDIS_URL": url}
     )
+
+
+def test_a_list_of_file_names_is_not_sent_as_texts(embedded):
+    with pytest.raises(fanfold.InputError, match="names a file"):
+        embedded.client().submit(embedded.job(), [str(embedded.write("a.md", "Words."))])

@@ -114,7 +114,7 @@ def test_from_python_the_schema_may_be_a_pydantic_type():
         ({"retry": 3}, "retry: this must be a mapping"),
         ({"retry": {"attempts": 0}}, "retry.attempts: this must be greater"),
         ({"inputs": {"row": 1}}, "inputs.row: templates use this name"),
-        ({"inputs": {"a": {"file": "missing.md"}}}, "inputs.a: cannot read missing.md"),
+        ({"inputs": {"a": {"file": "missing.md"}}}, "inputs.a: missing.md: cannot read"),
         ({"modules": ["withMaterial"]}, "Did you mean 'withMaterials'"),
         ({"options": {"separator": ""}}, "This workflow has no options"),
         ({"chunk": {"tokens": 5}}, "does not cut a row into chunks"),
@@ -145,7 +145,7 @@ def test_a_refusal_names_the_file(tmp_path, content):
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
 def test_an_included_file_in_another_encoding_is_not_guessed_at(path, encoding):
     (path.parent / "parts/glossary.md").write_text("été", encoding)
-    with pytest.raises(InputError, match=r"glossary\.md is not text in the UTF-8 encoding"):
+    with pytest.raises(InputError, match=r"glossary\.md, line 1: the file is not plain text in the UTF-8 encoding"):
         load(path)
 
 
