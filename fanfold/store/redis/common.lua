@@ -84,7 +84,7 @@ end
 local function get_gate(key)
   gates[key] = gates[key] or read_packed(prefix .. 'gates', key) or {
     in_flight = 0, opens = 0, accepted = 0, mark = 0, marked = 0, old_mark = 0, old_marked = 0,
-    accepted_then = 0, slowed = 0, rate = 0, best = 0, best_at = 0,
+    accepted_then = 0, slowed = 0, rate = 0, is_measured = 0, strays = 0, unpaced_until = 0,
   }
   return gates[key]
 end

@@ -3,10 +3,11 @@
 
 local ADMITTED, CACHED, PACED, FULL, OVER_BUDGET, CHANGED, STOPPED = 0, 1, 2, 3, 4, 5, 6
 local CATCH_UP_SECONDS, LEAST_FIRST_HOLD, MARK_SECONDS = 0.2, 0.25, 2
+local MOST_STRAYS, UNPACED_SECONDS = 3, 30
 
 local function learned_rate(state)
   local passed, rate = state.accepted - state.accepted_then
-  if state.best == 0 then
+  if state.is_measured == 0 then
     rate = state.rate + 0.7 * math.max(passed, 0)
   else
     local progress = math.min(now - state.slowed, passed / 20)
@@ -58,18 +59,18 @@ end
 
 function operations.slow_gate(key, paced)
   local state = get_gate(key)
-  if now - state.slowed < 0.5 then return 0 end
+  if now - state.slowed < 0.5 or now < state.unpaced_until then return 0 end
   if now - state.slowed < 120 then
+    local is_stray = state.is_measured == 1 and learned_rate(state) < state.rate
+    state.strays = is_stray and state.strays + 1 or 0
     local measured = (state.accepted - state.accepted_then) / (now - state.slowed)
-    if measured <= 0 then
-      state.rate, state.best = 2, 0
-    elseif measured >= 0.9 * state.best then
-      state.rate, state.best, state.best_at = measured, measured, now
-    elseif now - state.best_at > 20 then
-      state.rate, state.best = measured, 0
+    state.rate, state.is_measured = measured > 0 and measured or 2, measured > 0 and 1 or 0
+    if state.strays == MOST_STRAYS then
+      state.rate, state.is_measured, state.unpaced_until = 0, 0, now + UNPACED_SECONDS
     end
   elseif paced == 0 then
-    state.rate, state.best = math.max(2, (state.accepted - state.old_mark) / math.max(1, now - state.old_marked)), 0
+    local guess = (state.accepted - state.old_mark) / math.max(1, now - state.old_marked)
+    state.rate, state.is_measured = math.max(2, guess), 0
   end
   state.slowed, state.accepted_then = now, state.accepted
   return 1

@@ -12,12 +12,14 @@ from fanfold.store.types import Gate, Verdict
 _CATCH_UP_SECONDS = 0.2
 _LEAST_FIRST_HOLD = 0.25
 _MARK_SECONDS = 2
+# Refusals that keep coming below the measured rate are not about the rate, and slowing down for them only loses time.
+_MOST_STRAYS, _UNPACED_SECONDS = 3, 30
 
 
 def _learned_rate(state: GateState, now: float) -> float:
     """Attempts a second, or 0 for no limit. It rises for as long as nothing is refused."""
     passed = state.accepted - state.accepted_then
-    if not state.best:
+    if not state.is_measured:
         # Only a guess so far: double about once a second, until the provider objects.
         rate = state.rate + 0.7 * max(passed, 0)
     else:
@@ -72,19 +74,17 @@ def hold_gate(tx: Transaction, key: str, seconds: float) -> int:
 @operation
 def slow_gate(tx: Transaction, key: str, paced: int) -> int:
     state, now = tx.gate(key), tx.now
-    if now - state.slowed < 0.5:
+    if now - state.slowed < 0.5 or now < state.unpaced_until:
         return 0
     if now - state.slowed < 120:
+        is_stray = state.is_measured and _learned_rate(state, now) < state.rate
+        state.strays = state.strays + 1 if is_stray else 0
         # The provider's allowance was used up then and is again now, so what it accepted between is its rate.
         measured = (state.accepted - state.accepted_then) / (now - state.slowed)
-        if measured <= 0:
-            state.rate, state.best = 2, 0
-        elif measured >= 0.9 * state.best:
-            state.best_at = now
-            state.rate = state.best = measured
-        elif now - state.best_at > 20:
-            state.rate, state.best = measured, 0
+        state.rate, state.is_measured = (measured, 1) if measured > 0 else (2, 0)
+        if state.strays == _MOST_STRAYS:
+            state.rate, state.is_measured, state.unpaced_until = 0, 0, now + _UNPACED_SECONDS
     elif not paced:
-        state.rate, state.best = max(2, (state.accepted - state.old_mark) / max(1, now - state.old_marked)), 0
+        state.rate, state.is_measured = max(2, (state.accepted - state.old_mark) / max(1, now - state.old_marked)), 0
     state.slowed, state.accepted_then = now, state.accepted
     return 1

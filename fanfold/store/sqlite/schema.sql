@@ -52,7 +52,8 @@ CREATE TABLE tallies (
 CREATE TABLE counters (job TEXT, "group" TEXT, name TEXT, count INT, PRIMARY KEY (job, "group", name)) WITHOUT ROWID;
 CREATE TABLE gates (
     key TEXT PRIMARY KEY, used REAL, in_flight INT, opens REAL, accepted INT, mark INT, marked REAL,
-    old_mark INT, old_marked REAL, accepted_then INT, slowed REAL, rate REAL, best REAL, best_at REAL
+    old_mark INT, old_marked REAL, accepted_then INT, slowed REAL, rate REAL, is_measured INT, strays INT,
+    unpaced_until REAL
 ) WITHOUT ROWID;
 
 -- Oldest first by rowid.

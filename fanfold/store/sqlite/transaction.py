@@ -42,9 +42,10 @@ class GateState:
     slowed: float = 0.0
     """The same at the latest refusals."""
     rate: float = 0.0
-    best: float = 0.0
-    best_at: float = 0.0
-    """The latest rate that was measured and not a fluke, which a stray 429 must not pull down."""
+    """The learned rate, in attempts a second."""
+    is_measured: int = 0
+    strays: int = 0
+    unpaced_until: float = 0.0
 
 
 class Transaction:
