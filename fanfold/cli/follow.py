@@ -25,11 +25,11 @@ async def follow(client: AsyncClient, handle: AsyncJobHandle, output: OutputFlag
         say(note)
     gc.freeze()
     try:
-        status = await _wait(client, handle)
-        if status is None:
-            return Exit.INTERRUPTED
-        if status.status in ("succeeded", "failed"):
-            with client._store.waiting_out_outages():
+        with client._store.waiting_out_outages():
+            status = await _wait(client, handle)
+            if status is None:
+                return Exit.INTERRUPTED
+            if status.status in ("succeeded", "failed"):
                 await _deliver(handle, status, output, as_json=as_json)
     except JobNotFound:
         say(f"Error: Job {handle.id} is gone: it was deleted, or Redis came back without its data. Run it again.")
@@ -49,9 +49,10 @@ async def _wait(client: AsyncClient, handle: AsyncJobHandle) -> JobStatus | None
     """None if the user interrupted."""
     on_cluster, following = bool(client.settings.redis_url), asyncio.current_task()
     assert following is not None
-    with Progress(handle.id, on_cluster=on_cluster) as progress:
-        waiting = asyncio.create_task(handle.wait(on_progress=progress.show))
-        on_stop_signals(lambda: waiting.cancel() or following.cancel(), following.cancel)
+    progress = Progress(handle.id, on_cluster=on_cluster)
+    waiting = asyncio.create_task(handle.wait(on_progress=progress.show))
+    on_stop_signals(lambda: waiting.cancel() or following.cancel(), following.cancel)
+    with progress:
         await asyncio.wait([waiting])
     if not waiting.cancelled():
         return waiting.result()

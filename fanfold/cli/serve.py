@@ -6,6 +6,7 @@ import asyncio
 import importlib.util
 import logging
 import os
+import sys
 from typing import Annotated
 
 import typer
@@ -58,4 +59,6 @@ def serve(
 
     show_logs(service=True, level=log_level, as_json=log_json)
     allow_many_connections()
+    # While a thread reads an upload, the event loop has to win the interpreter's lock back after each system call.
+    sys.setswitchinterval(0.001)
     run_async(until_stopped())

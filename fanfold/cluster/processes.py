@@ -27,7 +27,7 @@ async def supervise(commands: Sequence[Sequence[str]]) -> int:
                 child.terminate()
 
     async def keep(arguments: Sequence[str]) -> int:
-        status = 0
+        status, is_first = 0, True
         while not stopping.is_set():
             # A session of its own, or Ctrl-C would reach it twice. It stops when its standard input closes.
             child = await asyncio.create_subprocess_exec(
@@ -38,8 +38,10 @@ async def supervise(commands: Sequence[Sequence[str]]) -> int:
                 child.terminate()
             status = await child.wait()
             children.remove(child)
-            if status == _BAD_SETUP and not stopping.is_set():
+            # Later on, this status only means that Redis was away just then.
+            if status == _BAD_SETUP and is_first and not stopping.is_set():
                 stop()
+            is_first = False
             if not stopping.is_set():
                 log.warning("Worker process %s ended with status %s, and is started again.", child.pid, status)
                 await asyncio.sleep(1)

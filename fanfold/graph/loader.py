@@ -39,12 +39,26 @@ def load_graph(
     """Raises GraphError, which does not name `origin`. Neither `written` nor `inject` is changed."""
     written = _data(written, "the graph")
     inject = _data(inject, "an injected value")
-    _Inliner(reads_files, prepare_node).inline(written, origin, depth=0)
+    inliner = _Inliner(reads_files, prepare_node)
+    inliner.inline(written, origin, depth=0)
     written = _data(written, "the graph with the files that it loads")
-    graph = compile_graph(written, agents)
+    try:
+        graph = compile_graph(written, agents)
+    except GraphError:
+        _blame_a_file(inliner.children, agents)
+        raise
     if secrets := lift_secrets(written, inject):
         graph = compile_graph(written, agents)
     return Loaded(graph, inject, secrets)
+
+
+def _blame_a_file(children: dict[Path, Any], agents: Collection[str]) -> None:
+    """Raises a GraphError that names the loaded file, if the fault is in one."""
+    for path, child in children.items():
+        try:
+            compile_graph(child, agents)
+        except GraphError as error:
+            raise GraphError(f"in {path}, {error}") from None
 
 
 def _data(value: Any, what: str) -> Any:
@@ -58,6 +72,8 @@ class _Inliner:
     """Puts each `graphLoader` file in its node's `graph`. What is malformed is left for the compiler to name."""
 
     def __init__(self, reads_files: bool, prepare_node: PrepareNode) -> None:
+        self.children: dict[Path, Any] = {}
+        """The graphs that were loaded, each after those that it loads."""
         self._reads_files = reads_files
         self._prepare_node = prepare_node
         self._files: dict[Path, Any] = {}
@@ -99,4 +115,5 @@ class _Inliner:
         self._open_files.append(file)
         self.inline(child, path, depth)
         self._open_files.pop()
+        self.children.setdefault(path, child)
         return child

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
+from fanfold.engine.threads import in_thread
 from fanfold.errors import InputError, StepError
 from fanfold.graph.plain import plain
 from fanfold.graph.registry import Agent, Function, Task
@@ -55,7 +56,7 @@ def own_agent(name: str, function: Callable[..., Any]) -> Agent:
         async def invoke() -> Any:
             with _concealing(secrets):
                 given = reveal(arguments, secrets)
-                result = function(*given) if is_async else await asyncio.to_thread(function, *given)
+                result = function(*given) if is_async else await in_thread(partial(function, *given))
                 # A lambda or a decorator may hand back what an async function gave it.
                 return _checked(await result if inspect.isawaitable(result) else result, secrets)
 

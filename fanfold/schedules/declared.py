@@ -9,7 +9,6 @@ from fanfold.errors import InputError, suggest
 from fanfold.schedules.definition import Definition, check_name
 
 _FORM = "The file holds `schedules:`, and under it each schedule's name with its keys. For none, write `schedules: {}`."
-_NOT_FOR_FILES = ("folder", "confined")
 
 
 def read_declared(path: Path) -> dict[str, Definition]:
@@ -27,8 +26,8 @@ def read_declared(path: Path) -> dict[str, Definition]:
             check_name(name)
             if not isinstance(keys, dict):
                 raise InputError("give it keys, such as `job` and `cron`.")
-            for key in keys.keys() & _NOT_FOR_FILES:
-                raise InputError(f"unknown key '{key}'.")
+            if "folder" in keys:
+                raise InputError("unknown key 'folder'. Name what to read under `input`.")
             definitions[name] = Definition.parse({**keys, "folder": path.absolute().parent})
         except InputError as error:
             raise InputError(f"{path}, schedule '{name}': {error}") from None

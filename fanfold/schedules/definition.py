@@ -16,8 +16,9 @@ from pydantic.alias_generators import to_camel
 from fanfold.client.options import RunOptions
 from fanfold.documents.files import STANDARD_INPUT, is_pattern
 from fanfold.documents.remote import is_url
-from fanfold.documents.rows import ReadOptions, ReadReport, Row, python_rows, read_rows
+from fanfold.documents.rows import ReadOptions, ReadReport, Row, read_rows
 from fanfold.errors import InputError, explain
+from fanfold.graph.secrets import STAND_IN
 from fanfold.jobs import Job, load_job
 from fanfold.schedules.timing import Timing
 from fanfold.settings import Settings
@@ -44,11 +45,9 @@ def _text(value: Any) -> Any:
 class Definition(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, alias_generator=to_camel, populate_by_name=True)
 
-    job: Annotated[str | dict[str, Any], BeforeValidator(_path)]
-    """A job file, which is read for each run, or the job itself."""
+    job: Annotated[str, BeforeValidator(_path)]
+    """A job file, which is read for each run."""
     input: Annotated[list[str], BeforeValidator(_paths)] = Field(default_factory=list)
-    rows: list[Any] | None = None
-    """Fixed rows, in place of `input`."""
     cron: str | None = None
     every: Annotated[str | None, BeforeValidator(_text)] = None
     timezone: str = "UTC"
@@ -82,8 +81,6 @@ class Definition(BaseModel):
 
     folder: Annotated[str, BeforeValidator(_path)] = ""
     """What relative paths start from, wherever the scheduler runs."""
-    confined: bool = False
-    """It came from someone who may not name this machine's files."""
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> Definition:
@@ -99,16 +96,10 @@ class Definition(BaseModel):
 
     def _check(self) -> None:
         _ = self.timing, self.run_options, self._read_options(self.limit)
-        paths = [path for path in (self.job, *self.input, self.out, self.reduce_out) if isinstance(path, str)]
-        if self.confined and paths:
-            raise InputError(
-                "A schedule that is sent to a server cannot name a path. Give the job and rows themselves."
-            )
+        paths = [path for path in (self.job, *self.input, self.out, self.reduce_out) if path is not None]
         if any(path in (STANDARD_INPUT, "/dev/stdin", "/dev/stdout") or not path or "\0" in path for path in paths):
             raise InputError("A schedule needs real paths: nobody is there to feed it or to read what it prints.")
-        if self.input and self.rows is not None:
-            raise InputError("Give either input files or rows, not both.")
-        if self.only_new and not self.has_rows:
+        if self.only_new and not self.input:
             raise InputError("--only-new chooses among the rows of an INPUT, and there is none.")
         if self.only_new and self.overlap:
             raise InputError("--only-new cannot go with --overlap: two runs would pay for the same rows.")
@@ -122,33 +113,27 @@ class Definition(BaseModel):
         return RunOptions(**{field.name: getattr(self, field.name) for field in dataclasses.fields(RunOptions)})
 
     @property
-    def has_rows(self) -> bool:
-        return bool(self.input) or self.rows is not None
-
-    @property
     def remembers_rows(self) -> bool:
         """A run that a budget cuts short leaves the rest to the next, which must know what that is."""
-        return self.has_rows and (self.only_new or self.budget is not None)
+        return bool(self.input) and (self.only_new or self.budget is not None)
 
     def locate(self, path: str) -> str:
         # Not pathlib, which drops the final slash that marks an output folder.
         return path if is_url(path) else os.path.join(self.folder, os.path.expanduser(path))  # noqa: PTH111, PTH118
 
     def load(self, settings: Settings, *, on_cluster: bool) -> Job:
-        return load_job(
-            Path(self.locate(self.job)) if isinstance(self.job, str) else self.job,
-            settings=settings,
-            model=self.model,
-            values=self.values,
-            on_cluster=on_cluster,
-            confined=self.confined,
-        )
+        path = Path(self.locate(self.job))
+        job = load_job(path, settings=settings, model=self.model, values=self.values, on_cluster=on_cluster)
+        if STAND_IN.search(repr(job.spec.get("inject"))):
+            raise InputError(
+                "--set gives the graph a key or a base URL, and a schedule's values are stored. "
+                "Name a provider in fanfold.toml instead."
+            )
+        return job
 
     def read(self, report: ReadReport, *, on_cluster: bool) -> Iterator[Row] | None:
         """The rows as they are now. With `only_new`, the limit is left to whoever has picked out the new ones."""
         options = self._read_options(None if self.only_new else self.limit, extracts_here=not on_cluster)
-        if self.rows is not None:
-            return python_rows(self.rows, options)
         return read_rows([self._locate_input(path) for path in self.input], options, report) if self.input else None
 
     def _locate_input(self, path: str) -> str:

@@ -42,7 +42,7 @@ class Schedules:
     async def add(
         self,
         name: str,
-        job: str | Path | Mapping[str, Any],
+        job: str | Path,
         inputs: Sequence[str | Path] = (),
         *,
         replace: bool = False,
@@ -51,10 +51,8 @@ class Schedules:
         """Check the job and its input as they are now, and keep the schedule. The result also has `notes`.
 
         `options` are the fields of `Definition`, such as cron, every, timezone, only_new, budget and out.
-        For a request from outside, give the job as a mapping, `rows=[...]` and `confined=True`.
         """
-        source = dict(job) if isinstance(job, Mapping) else job
-        definition = Definition.parse({"folder": Path.cwd(), **options, "job": source, "input": inputs})
+        definition = Definition.parse({"folder": Path.cwd(), **options, "job": job, "input": inputs})
         schedule, notes = await self._checked(name, definition, replace=replace)
         await self._keep(schedule, from_now=definition.from_now, replace=replace)
         return {**await self.get(name), "notes": notes}
@@ -94,7 +92,7 @@ class Schedules:
         for name, definition in definitions.items():
             old = present.get(name)
             # One that is unchanged is not checked again, or a missing input would keep a scheduler from starting.
-            if old is None or (old.definition, old.declared_in) != (await self._resolved(definition), source):
+            if old is None or (old.definition, old.declared_in) != (definition, source):
                 try:
                     schedule, notes = await self._checked(name, definition, replace=True)
                 except InputError as error:
@@ -110,16 +108,6 @@ class Schedules:
                 told.append(f"Schedule '{old.name}' is removed, since the file no longer declares it.")
         return told
 
-    async def _resolved(self, definition: Definition) -> Definition:
-        """A job that is given as data is kept as its spec, which holds no key."""
-        if isinstance(definition.job, str):
-            return definition
-        settings, on_cluster = self._client.settings, self._store.on_cluster
-        job = await Errand().run(lambda: definition.load(settings, on_cluster=on_cluster))
-        if job.live_drivers:
-            raise InputError("A graph with a baseURL or apiKey of its own can be scheduled only as a file.")
-        return definition.model_copy(update={"job": job.spec, "model": None, "values": {}})
-
     async def _checked(
         self, name: str, definition: Definition, *, replace: bool
     ) -> tuple[Schedule, builtins.list[str]]:
@@ -127,7 +115,6 @@ class Schedules:
         if not replace and await self._table.get(name):
             raise _taken(name)
         now, report, errand = self._clock(), ReadReport(), Errand()
-        definition = await self._resolved(definition)
         schedule = Schedule(name=name, id=secrets.token_hex(6), definition=definition, after=now)
         schedule.paused = definition.paused
 
@@ -141,7 +128,7 @@ class Schedules:
 
         notes = await errand.run(check)
         if len(codec.encode(definition.model_dump())) > _MOST_BYTES:
-            raise InputError("A schedule's own job, rows and values may take up to 1 MB. Put larger ones in files.")
+            raise InputError("A schedule's paths and values may take up to 1 MB. Use a folder, or {file: PATH}.")
         if definition.out and definition.remembers_rows:
             slots = itertools.islice(definition.timing.slots_after(now), 3)
             if len({fill(definition.out, schedule, slot, repr(slot)) for slot in slots}) < 3:
@@ -209,7 +196,7 @@ class Schedules:
             "runs": runs,
             "lastResult": schedule.results[0] if schedule.results else None,
             "recentResults": schedule.results,
-            "job": definition.locate(definition.job) if isinstance(definition.job, str) else None,
+            "job": definition.locate(definition.job),
             "input": [definition.locate(path) for path in definition.input],
             "out": definition.out and definition.locate(definition.out),
             "onlyNew": definition.only_new,

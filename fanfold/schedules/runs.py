@@ -56,8 +56,7 @@ def prepare(
     if definition.reduce_out and not job.has_reduce:
         raise InputError("--reduce-out: the job has no `reduce` step.")
     rows = definition.read(report, on_cluster=store.on_cluster)
-    if isinstance(definition.job, str):
-        report.inputs.append(definition.locate(definition.job))
+    report.inputs.append(definition.locate(definition.job))
     check_destinations(schedule, slot, report)
 
     def chosen() -> Iterator[Row]:
@@ -71,7 +70,6 @@ def prepare(
         job,
         None if rows is None else chosen(),
         definition.run_options,
-        confined=definition.confined,
         distinct=f"{schedule.id} {slot!r}",
     )
     submission.carry = definition.keep

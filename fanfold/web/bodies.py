@@ -52,6 +52,8 @@ class Selection(Body):
 
 
 class _Submitted(Limits, Selection):
+    name: str | None = Field(None, max_length=200)
+    """What to call the job in lists, in place of its own name."""
     model: str | None = None
     """PROVIDER/MODEL or echo, in place of every model that the job names."""
     inputs: dict[str, Any] | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import tempfile
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
@@ -94,6 +95,8 @@ def _prepare(
         content, settings=settings, model=body.model, values=body.inputs, on_cluster=store.on_cluster, confined=True
     )
     _check_local_models(job.model_names, settings)
+    if body.name:
+        job = dataclasses.replace(job, name=body.name)
     rows: Iterable[Row] | None = None
     if isinstance(body, NewJob) and body.rows is not None:
         rows = python_rows(body.rows, ReadOptions(**body.only(Selection)))

@@ -126,6 +126,9 @@ class Faults:
     def freeze_worker(self):
         victim = self._victim().signal(signal.SIGSTOP)
         time.sleep(self._random.uniform(0.1, 2 * LEASE))
+        # If its lease has run out, the other worker now has the slots to repeat its calls.
+        self._provider.release(2 * WORKERS * SLOTS)
+        time.sleep(0.2)
         victim.signal(signal.SIGCONT)
 
     def _restart_redis(self, kill):

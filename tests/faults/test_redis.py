@@ -27,7 +27,7 @@ def test_answers_that_arrive_while_redis_is_dead_are_saved_and_nothing_new_is_se
     site = own_cluster(appendfsync=fsync)
     workers = site.start_workers(2, concurrency=slots)
     provider.configure(delay=(0.01, 0.3 if seconds else 0.03))
-    run = start_job(site, count)
+    run = start_job(site, count).wait_for("Following job")
     provider.wait_for(answered=count // 3)
     if not seconds:
         provider.hold()
@@ -51,7 +51,7 @@ def test_the_bill_stays_exact_when_redis_loses_its_last_writes(own_cluster, prov
     site = own_cluster(appendfsync="everysec")
     site.start_workers(2, concurrency=slots)
     provider.configure(delay=0.02 if slots < 100 else 0.2)
-    run = start_job(site, count)
+    run = start_job(site, count).wait_for("Following job")
     provider.wait_for(answered=count // 5)
     size = log_size(site.redis)
     provider.hold(after=count // 5)
@@ -95,7 +95,7 @@ def test_five_restarts_leave_every_worker_taking_work(own_cluster, provider):
     site = own_cluster(appendfsync="always")
     workers = site.start_workers(2, concurrency=4)
     provider.hold()
-    run = start_job(site, 100)
+    run = start_job(site, 100).wait_for("Following job")
     provider.wait_for(held=8)
 
     for restart in range(1, 6):
@@ -118,9 +118,8 @@ def test_a_job_fails_with_a_message_when_redis_comes_back_empty(own_cluster, pro
     site = own_cluster(appendonly="no")
     worker = site.worker(concurrency=4)
     provider.hold(after=10)
-    run = start_job(site, 100)
+    run = start_job(site, 100).wait_for("Following job")
     provider.wait_for(held=4)
-    run.wait_for("Following job")
 
     site.redis.kill()
     site.redis.start()
@@ -144,7 +143,7 @@ def test_a_full_redis_pauses_the_job_with_every_paid_answer_saved(own_cluster, p
     site = own_cluster()
     first = site.worker(concurrency=4)
     provider.hold(after=10)
-    run = start_job(site, 60)
+    run = start_job(site, 60).wait_for("Following job")
     provider.wait_for(held=4)
 
     site.redis.client.config_set("maxmemory", 1)
@@ -201,7 +200,7 @@ def test_a_full_disk_under_redis_stops_the_spending_until_there_is_room(own_clus
     site = own_cluster(RedisThatOutlivesAFileLimit)
     worker = site.worker(concurrency=4)
     provider.hold(after=10)
-    run = start_job(site, 60)
+    run = start_job(site, 60).wait_for("Following job")
     provider.wait_for(held=4)
 
     resource.prlimit(site.redis.process.pid, resource.RLIMIT_FSIZE, (log_size(site.redis), UNLIMITED))

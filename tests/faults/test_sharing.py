@@ -3,6 +3,7 @@
 import resource
 import time
 from collections import Counter
+from datetime import datetime
 
 import psutil
 import pytest
@@ -31,9 +32,10 @@ def test_ten_rows_pass_fifty_thousand(cluster, provider):
     provider.wait_for(answered=500)
 
     started = time.monotonic()
-    start_job(cluster, 10).wait(0)
+    times = start_job(cluster, 10).wait(0).json["metadata"]
 
-    print(f"Ten rows took {time.monotonic() - started:.1f} s, start-up included")
+    in_store = datetime.fromisoformat(times["finishedAt"]) - datetime.fromisoformat(times["createdAt"])
+    print(f"Ten rows took {time.monotonic() - started:.1f} s, {in_store.total_seconds():.1f} s of it after start-up")
     assert_complete(cluster, 10)
     assert large.status().rows.ok < 25_000
 

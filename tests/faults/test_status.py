@@ -22,11 +22,14 @@ def test_status_says_what_each_job_waits_for(site, provider):
             {"model": "down", "status": 503},
             {"model": "limited", "status": 429, "headers": {"retry-after": "50"}},
             {"model": "broke", "fault": "no_credit"},
+            {"tool": "approve", "tool_calls": [{"name": "approve"}]},
         ]
     )
     reasons = {"slow": "replies", "shaky": "backoff", "limited": "rate limit", "broke": "credit"}
     jobs = {reason: submit(client, 1, {"model": f"openai/{model}"}) for model, reason in reasons.items()}
     jobs["provider outage"] = submit(client, 20, {"model": "openai/down"})
+    tool = {"name": "approve", "description": "Ask a manager.", "parameters": {"type": "object", "properties": {}}}
+    jobs["tools"] = submit(client, 1, {"workflow": "tool-agent", "options": {"tools": [tool]}})
 
     for reason, job in jobs.items():
         waits_for(job, reason)

@@ -3,6 +3,7 @@
 import signal
 import sys
 
+import psutil
 import pytest
 
 from tests.faults.support import assert_complete, assert_exact, start_job, submit
@@ -126,3 +127,15 @@ def test_workers_stop_when_their_supervisor_is_killed(cluster):
 
     supervisor.wait_for("Worker stopped", times=2)
     assert cluster.client().workers() == []
+
+
+def test_a_supervisor_outlasts_a_worker_that_dies_while_redis_is_away(own_cluster):
+    site = own_cluster()
+    supervisor = site.worker("--processes", 2).wait_for("Worker ready", times=2)
+    site.redis.kill()
+
+    psutil.Process(supervisor.pid).children()[0].kill()
+    supervisor.wait_for("ended with status 2")
+    site.redis.start()
+
+    supervisor.wait_for("Worker ready", times=3)

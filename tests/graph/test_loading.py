@@ -159,6 +159,10 @@ def test_graph_files_load_each_other_relative_to_themselves(tmp_path):
     with pytest.raises(GraphError, match="cannot name a file on the server"):
         load_job(top, settings=Settings(), confined=True)
 
+    (tmp_path / "parts/leaf.json").write_text(json.dumps(graph(v=node("copyAgnet"))))
+    with pytest.raises(GraphError, match=r"top\.json: in \S*leaf\.json, node 'v': there is no agent 'copyAgnet'"):
+        load_job(tmp_path / "top.json", settings=Settings())
+
 
 def test_a_stored_spec_loads_again_as_the_same_job():
     written = graph(

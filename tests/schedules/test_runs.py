@@ -8,7 +8,7 @@ from fanfold.client.connection import AsyncClient
 from fanfold.errors import InputError
 from fanfold.schedules.declared import read_declared
 from fanfold.schedules.manager import ScheduleNotFound
-from tests.harness import MODEL, marker, read_lines
+from tests.harness import marker, read_lines
 from tests.schedules.bench import HOUR, Bench
 
 
@@ -204,10 +204,11 @@ async def test_a_run_that_reaches_its_budget_leaves_the_rest_to_the_next_slot(em
         assert (await bench.next_slot())["status"] == ("nothing new" if only_new else "budget reached")
 
 
-async def test_a_schedule_from_a_request_holds_its_own_job_and_rows(bench):
-    job = {"model": MODEL, "prompt": "Summarise."}
-    await bench.schedules.add("s", job, rows=[{"text": marker(1)}], every="1h", confined=True)
-    assert (await bench.client.job((await bench.next_slot())["job"]).status()).output == marker(1)
+async def test_a_key_is_never_stored_as_a_schedules_value(bench, embedded):
+    ask = {"agent": "openAIAgent", "inputs": {"prompt": "Hello.", "apiKey": ":key"}, "params": {"model": "test"}}
+    graph = embedded.write("graph.json", json.dumps({"version": 0.5, "nodes": {"key": {"value": ""}, "ask": ask}}))
+    with pytest.raises(InputError, match="values are stored"):
+        await add(bench, embedded, (), graph, values={"key": "sk-secret"})
 
 
 @pytest.mark.parametrize(
@@ -215,7 +216,7 @@ async def test_a_schedule_from_a_request_holds_its_own_job_and_rows(bench):
     [
         ({"inputs": ["rows.json"]}, "no such file"),
         ({"inputs": ["-"]}, "real paths"),
-        ({"job": {"model": "echo", "prompt": "${:row.body}"}}, "body"),
+        ({"job": "body.json"}, r"row\.body|'body'"),
         ({"out": "rows.jsonl"}, "overwrite the input"),
         ({"out": "missing/{date}/out.jsonl"}, "does not exist"),
         ({"out": "{data}.jsonl"}, "Did you mean 'date'"),
@@ -225,12 +226,11 @@ async def test_a_schedule_from_a_request_holds_its_own_job_and_rows(bench):
         ({"budget": 1}, "unpriced"),
         ({"only_new": True, "overlap": True}, "cannot go with"),
         ({"only_new": True, "inputs": []}, "there is none"),
-        ({"confined": True}, "cannot name a path"),
-        ({"confined": True, "inputs": [], "job": {"model": "echo", "prompt": {"file": "rows.jsonl"}}}, "name a file"),
     ],
 )
 async def test_add_refuses_at_once_what_a_run_would_refuse(bench, embedded, options, message):
     embedded.rows(1)
+    embedded.job("body.json", prompt="${:row.body}")
     with pytest.raises(InputError, match=message):
         await add(bench, embedded, **options)
     assert await bench.schedules.list() == []

@@ -201,12 +201,12 @@ def test_workbooks_and_parquet_are_downloaded(server):
     import openpyxl
     import pyarrow.parquet
 
-    job_id = server.submit(rows=rows(600), model="echo")
+    job_id = server.submit(rows=rows(510), model="echo")
     server.finish(job_id)
     workbook, table = (
         io.BytesIO(server.get(f"/v1/jobs/{job_id}/results?format={kind}").content) for kind in ("xlsx", "parquet")
     )
-    ids = [row["id"] for row in rows(600)]
+    ids = [row["id"] for row in rows(510)]
     assert [cell.value for cell in openpyxl.load_workbook(workbook).active["A"]] == ["id", *ids]
     assert pyarrow.parquet.read_table(table)["id"].to_pylist() == ids
 

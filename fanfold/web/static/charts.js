@@ -15,7 +15,7 @@ function roundUp(value) {
 function clock(time, span) {
   const day = span > 43_200 ? { month: "short", day: "numeric" } : {};
   const second = span < 600 ? "2-digit" : undefined;
-  return new Date(time * 1000).toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit", second });
+  return new Date(time * 1000).toLocaleString([], { ...day, hour: "numeric", minute: "2-digit", second });
 }
 
 function chart({ seconds, periods }, { label, values, format, describe, marks }) {

@@ -3,8 +3,9 @@
 const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const cents = new Intl.NumberFormat("en", { style: "currency", currency: "USD" });
-const fractions = new Intl.NumberFormat("en", { style: "currency", currency: "USD", maximumSignificantDigits: 2 });
-const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
+const twoDigits = { minimumSignificantDigits: 2, maximumSignificantDigits: 2 };
+const fractions = new Intl.NumberFormat("en", { style: "currency", currency: "USD", ...twoDigits });
+const relative = new Intl.RelativeTimeFormat("en", { style: "long" });
 const UNITS = [["day", 86_400], ["hour", 3600], ["minute", 60], ["second", 1]];
 
 export const count = (number) => whole.format(number);
@@ -21,7 +22,7 @@ export function money(dollars) {
 export function duration(seconds) {
   if (seconds < 59.5) return `${seconds < 10 ? Math.max(seconds, 0).toFixed(1) : Math.round(seconds)} s`;
   const minutes = Math.floor(Math.round(seconds) / 60);
-  if (minutes < 60) return `${minutes} min ${Math.round(seconds) % 60} s`;
+  if (minutes < 60) return minutes < 10 ? `${minutes} min ${Math.round(seconds) % 60} s` : `${minutes} min`;
   const hours = Math.floor(minutes / 60);
   return hours < 48 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} days`;
 }

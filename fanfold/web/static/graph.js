@@ -7,6 +7,7 @@ const LETTER_WIDTH = 7.4;
 const LONGEST_LABEL = 28;
 const GAP = { x: 56, y: 22 };
 const PADDING = 18;
+const MARGIN = 26;
 
 const cut = (text) => (text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text);
 
@@ -67,13 +68,12 @@ function pathOf(from, to, boxes) {
   const crosses = (box) => box.y < Math.max(y1, y2) + 4 && box.y + box.height > Math.min(y1, y2) - 4;
   const curve = (xa, ya, xb, yb) => `C${(xa + xb) / 2},${ya} ${(xa + xb) / 2},${yb} ${xb},${yb}`;
   if (!isBackward && !between.some(crosses)) return `M${x1},${y1} ${curve(x1, y1, x2, y2)}`;
-  const floor = Math.max(...between.map((box) => box.y + box.height)) + (isBackward ? 24 : 11);
+  const floor = Math.max(y1, ...between.map((box) => box.y + box.height)) + (isBackward ? 24 : 11);
   if (!isBackward) {
     return `M${x1},${y1} ${curve(x1, y1, x1 + GAP.x, floor)} H${x2 - GAP.x} ${curve(x2 - GAP.x, floor, x2, y2)}`;
   }
-  const [start, end] = [from.x + from.width / 2, to.x + to.width / 2];
-  const down = `M${start},${from.y + from.height} V${floor - 12} q0,12 -12,12`;
-  return `${down} H${end + 12} q-12,0 -12,-12 V${to.y + to.height}`;
+  const down = `M${from.x + from.width / 2},${from.y + from.height} V${floor - 10} q0,10 -10,10`;
+  return `${down} H${x2 - 14} q-10,0 -10,-10 V${y2 + 10} q0,-10 10,-10 H${x2}`;
 }
 
 function drawNode(box) {
@@ -97,7 +97,7 @@ export function graphPicture({ nodes, edges, loop }) {
   // Parents come before their children, so each parent's place is already final.
   for (const box of all) {
     const parent = boxes.get(box.parent);
-    box.x += parent ? parent.x + PADDING : 2;
+    box.x += parent ? parent.x + PADDING : MARGIN;
     box.y += parent ? parent.y + NODE_HEIGHT + 6 : 2;
   }
   const drawEdge = (edge) => {
@@ -107,7 +107,7 @@ export function graphPicture({ nodes, edges, loop }) {
   const head = { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" };
   const picture = svg(
     "svg",
-    { width: size.width + 4, height: size.height + 30, role: "img", "aria-label": "The graph's nodes and edges" },
+    { width: size.width + 2 * MARGIN, height: size.height + 30, role: "img", "aria-label": "The graph's nodes and edges" },
     svg("marker", head, svg("path", { d: "M0,0 L8,4 L0,8 Z" })),
     all.filter((box) => box.isGroup).map(drawNode),
     edges.map(drawEdge),

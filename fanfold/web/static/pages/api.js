@@ -11,7 +11,7 @@ const nameOf = (reference) => reference.split("/").at(-1);
 
 function typeOf(schema) {
   if (schema.$ref) return nameOf(schema.$ref);
-  if (schema.anyOf) return schema.anyOf.map(typeOf).join(" | ");
+  if (schema.anyOf) return schema.anyOf.map(typeOf).join(" or ");
   if (schema.enum) return schema.enum.join(" | ");
   if (schema.type === "array") return `list of ${typeOf(schema.items ?? {})}`;
   return schema.format === "binary" ? "file" : (schema.type ?? "any");

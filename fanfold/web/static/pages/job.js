@@ -83,7 +83,7 @@ function rowList(job, { rows, next }, { status, start, trail }) {
   const columns = [
     ["Row", (row) => link(address(row), row.id === null ? `Position ${count(row.position)}` : asText(row.id)), "name"],
     ["Status", (row) => pill(row.status)],
-    ["Output", (row) => (row.error ? h("span.bad-text", null, row.error) : row.output), "fills clipped wide"],
+    ["Output", (row) => (row.error ? h("span.bad-text", null, row.error) : row.output), "fills clipped"],
     ["Tokens", (row) => count(row.consumedUsage.totalTokens), "number wide"],
     ["Cost", (row) => money(row.cost), "number widest"],
   ];
@@ -142,7 +142,7 @@ export function jobPage(page, id) {
       heading(job.metadata.name, {
         above: [link("#/jobs", "Jobs"), h("span.mono", null, id)],
         beside: jobPill(job),
-        below: [definition.picture ? "graph" : `${definition.spec.workflow} workflow`, ...models].join(" · "),
+        below: [definition.picture ? "GraphAI graph" : `${definition.spec.workflow} workflow`, ...models].join(" · "),
         actions: jobControls(page, job, overview.onCluster),
       }),
       warning(job, overview.onCluster),

@@ -16,7 +16,7 @@ function rowsCell(job) {
 const COLUMNS = [
   ["Job", (job) => [link(address(job), job.metadata.name), h("small.mono", null, job.id)], "name"],
   ["Status", jobPill],
-  ["Rows", rowsCell, "progress wide"],
+  ["Rows", rowsCell, "progress"],
   ["Model", (job) => Object.keys(job.usageByModel).join(", "), "muted widest clipped"],
   ["Tokens", (job) => compact(job.consumedUsage.totalTokens), "number wide"],
   ["Cost", (job) => money(job.cost), "number"],

@@ -2,8 +2,7 @@ import { ApiError, get, post } from "../api.js";
 import { h, show } from "../dom.js";
 import { card, field, heading, notice, toast } from "../parts.js";
 
-const EXAMPLE = `name: summaries
-model: echo
+const EXAMPLE = `model: echo
 prompt: Summarise this in two sentences.
 `;
 
@@ -12,9 +11,9 @@ function formData(form) {
   for (const [name, value] of new FormData(form)) {
     if (name !== "pasted" && (value instanceof File ? value.name : value.trim())) data.append(name, value);
   }
-  const pasted = form.elements.pasted.value.trim();
-  const kind = pasted.startsWith("{") ? "jsonl" : pasted.split("\n")[0].includes("\t") ? "tsv" : "csv";
-  if (pasted) data.append("files", new File([pasted], `pasted.${kind}`));
+  const pasted = form.elements.pasted.value;
+  const kind = pasted.trimStart().startsWith("{") ? "jsonl" : pasted.split("\n")[0].includes("\t") ? "tsv" : "csv";
+  if (pasted.trim()) data.append("files", new File([pasted], `pasted.${kind}`));
   return data;
 }
 
@@ -22,7 +21,7 @@ const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 function jobForm(page) {
   const problem = h("div", { role: "alert" });
-  const text = h("textarea", { name: "job", rows: 17, required: true, spellcheck: "false" }, EXAMPLE);
+  const text = h("textarea", { name: "job", rows: 13, required: true, spellcheck: "false" }, EXAMPLE);
   const submit = h("button.primary", null, "Start the job");
   // Sending the same form again, after an answer was lost on its way, must not pay twice.
   let key = newKey();
@@ -58,6 +57,7 @@ function jobForm(page) {
   const input = (name, attributes) => h("input", { name, ...attributes });
   const whole = { type: "number", min: 1 };
   const job = [
+    field("Name", input("name", { maxlength: 200, placeholder: "As in the job" })),
     field("Job file or graph", text, "YAML or JSON. The model echo costs nothing."),
     field("Or load it from a file", h("input", { type: "file", accept: ".yaml,.yml,.json", onchange: loadFile })),
   ];

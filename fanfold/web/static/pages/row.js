@@ -37,9 +37,9 @@ function inputOf({ input }) {
   return fields.map(([name, value]) => labelled(name === "$document" ? "document" : name, value));
 }
 
-function attemptsOf(row, job) {
+function attemptsOf(row) {
   if (row.attempts.length) return h("ol.attempts", null, row.attempts.map((line) => h("li", null, line)));
-  return empty("No attempts", row.cachedUsage.totalTokens > 0 && job.metadata.cacheHits > 0 && "The cache had the answer.");
+  return empty("No attempts", row.cachedUsage.totalTokens > 0 && "The cache had the answer.");
 }
 
 export function rowPage(page, id, positionText) {
@@ -78,13 +78,13 @@ export function rowPage(page, id, positionText) {
         ["Cost", money(row.cost), row.unknownAttempts ? `plus ${count(row.unknownAttempts)} unknown` : "over all attempts"],
         ["Tokens in", count(usage.promptTokens), `${count(usage.cacheReadTokens ?? 0)} from the prompt cache`],
         ["Tokens out", count(usage.completionTokens), `${count(usage.reasoningTokens ?? 0)} for reasoning`],
-        ["Tokens saved", count(row.cachedUsage.totalTokens), "by answers from the cache"],
+        ["Tokens saved", count(row.cachedUsage.totalTokens), "by cached answers"],
       ),
       h(
         "div.pair",
         null,
-        h("div.stack", null, card("Prompt", prompts ? promptsOf(prompts) : empty("Rebuilding…")), card("Input", inputOf(row))),
-        h("div.stack", null, card("Reply", replyOf(row)), card("Attempts", attemptsOf(row, job))),
+        h("div.stack", null, card("Prompt", prompts ? promptsOf(prompts) : empty("Rebuilding…"))),
+        h("div.stack", null, card("Reply", replyOf(row)), card("Attempts", attemptsOf(row)), card("Input", inputOf(row))),
       ),
     );
     return row.status === "pending" ? 1 : 10;

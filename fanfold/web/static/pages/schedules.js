@@ -41,10 +41,10 @@ export function schedulesPage(page) {
   const columns = [
     ["Schedule", (each) => [each.name, h("small", null, each.job?.split("/").at(-1))], "name"],
     ["Status", (each) => pill(each.status)],
-    ["When", timing, "whole"],
+    ["When", timing, "whole timing"],
     ["Next", (each) => (each.triggered ? "now" : each.nextTimes.length > 0 && when(each.nextTimes[0])), "whole"],
     ["Latest run", latestRun, "fills run"],
-    ["", (each) => controls(page, each)],
+    ["", (each) => controls(page, each), "controls"],
   ];
   page.keepFresh(async () => {
     const { schedules, hasScheduler } = await get("v1/schedules");
