@@ -45,14 +45,14 @@ from .workflows.process import default_process as default_process
 from .workflows.process import default_process_sync as default_process_sync
 from .workflows.process import dialogue_process as dialogue_process
 from .workflows.process import dialogue_process_sync as dialogue_process_sync
+from .workflows.process import run_workflow as run_workflow
+from .workflows.process import run_workflow_sync as run_workflow_sync
 from .workflows.process import stream_process as stream_process
 from .workflows.process import stream_process_sync as stream_process_sync
 from .workflows.process import summarize_process as summarize_process
 from .workflows.process import summarize_process_sync as summarize_process_sync
 from .workflows.process import tool_agent_process as tool_agent_process
 from .workflows.process import tool_agent_process_sync as tool_agent_process_sync
-from .workflows.process import run_workflow as run_workflow
-from .workflows.process import run_workflow_sync as run_workflow_sync
 from .workflows.streaming import stream_query as stream_query
 from .workflows.tools import tool as tool
 from .workflows.user import workflow as workflow

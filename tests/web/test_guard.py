@@ -76,7 +76,8 @@ def test_its_own_pages_links_to_it_and_proxies_are_let_in(open_server, server):
         succeeded(open_server.get("/v1/jobs", headers=headers))
     assert open_server.get("/", headers={"sec-fetch-site": "cross-site"}).status_code == 200
     proxied = {"host": "fanfold:8000", "origin": "https://jobs.example", "sec-fetch-site": "same-origin"}
-    assert "access-control-allow-origin" not in (answer := server.get("/v1/jobs", headers=proxied)).headers
+    answer = server.get("/v1/jobs", headers=proxied)
+    assert "access-control-allow-origin" not in answer.headers
     succeeded(answer)
 
 
