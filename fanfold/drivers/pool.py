@@ -64,27 +64,25 @@ class Pool(httpx.AsyncBaseTransport):
     def __init__(self) -> None:
         self._proxies = urllib.request.getproxies()
         self._route = functools.lru_cache(maxsize=256)(self._find_route)
+        self._headers = functools.lru_cache(maxsize=256)(_write_headers)
         self._idle: dict[_Origin, deque[Connection]] = defaultdict(deque)
         self._addresses: dict[_Origin, tuple[float, asyncio.Task[Any]]] = {}
         self._tidying: asyncio.TimerHandle | None = None
         self._is_closed = False
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        route, stream = self._route(str(request.url)), request.stream
+        method, stream = request.method, request.stream
+        route, headers = self._route(str(request.url)), self._headers(*request.headers.raw)
         body = b"".join(stream) if type(stream) is httpx.ByteStream else await request.aread()
-        lines = [b"%b: %b" % header for header in request.headers.raw if header[0].lower() not in _FRAMING_HEADERS]
-        if body or request.method == "POST":
-            lines.append(b"content-length: %d" % len(body))
-        headers = b"\r\n".join([*lines, b""])
-        if not headers.count(b"\n") == headers.count(b"\r") == len(lines):
-            raise httpx.UnsupportedProtocol("a header holds a line break")
+        length = b"content-length: %d\r\n" % len(body) if body or method == "POST" else b""
         connection = self._take_idle(route.origin) or await self._connect(route)
-        expects_body = request.method != "HEAD"
-        head = b"%b %b%b\r\n" % (request.method.encode(), route.opening, headers)
-        incoming = await connection.request(head, body, expects_body=expects_body)
-        if not expects_body:
+        head = b"%b %b%b%b\r\n" % (method.encode(), route.opening, headers, length)
+        incoming = await connection.request(head, body, expects_body=method != "HEAD")
+        if method == "HEAD":
             connection.transport.abort()
-        return httpx.Response(incoming.status, headers=incoming.headers, stream=incoming)
+        # Most responses arrive in one piece, which can be read without asynchronous generators.
+        content = httpx.ByteStream(b"".join(incoming.unread)) if incoming.is_whole else incoming
+        return httpx.Response(incoming.status, headers=incoming.headers, stream=content)
 
     async def aclose(self) -> None:
         """Does nothing, so that a client wrapped around the shared transport cannot close it for the others."""
@@ -197,6 +195,14 @@ class Pool(httpx.AsyncBaseTransport):
             raise
         assert secured is not None
         connection.connection_made(secured)
+
+
+def _write_headers(*headers: tuple[bytes, bytes]) -> bytes:
+    lines = [b"%b: %b\r\n" % header for header in headers if header[0].lower() not in _FRAMING_HEADERS]
+    written = b"".join(lines)
+    if not written.count(b"\n") == written.count(b"\r") == len(lines):
+        raise httpx.UnsupportedProtocol("a header holds a line break")
+    return written
 
 
 def _read_proxy(named: str) -> tuple[_Origin, bytes]:

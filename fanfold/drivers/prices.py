@@ -49,6 +49,8 @@ class Pricer:
         self._reports_cost = own is None and (provider == "openrouter" or urlsplit(server).hostname == "openrouter.ai")
         self._entry = Entry(standard=None, variants=[], since=0, until=-math.inf)
         self._rates: dict[tuple[bool, Any, Any], list[_Rates]] = {}
+        # Reading the price list can stall the event loop, which is better done before paid replies wait to be saved.
+        self._steps(False, _NOTHING)
 
     @property
     def priced(self) -> bool:
@@ -119,7 +121,7 @@ class Pricer:
     def _steps(self, batch: bool, billing: Mapping[str, Any]) -> list[_Rates]:
         """The rates from the largest requests down; none if the model is unpriced."""
         now = time.time()
-        if now >= self._entry["until"]:
+        if not self._entry["since"] <= now < self._entry["until"]:
             own = self._own
             self._entry = _own_entry(own) if own else listed_entry(self._provider, self._server, self._model, now)
             self._rates = {}

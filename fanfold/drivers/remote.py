@@ -30,6 +30,11 @@ _MOST_QUOTED_CHARACTERS = 600
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
+def _is_compressed(response: httpx.Response) -> bool:
+    # A look-up by name would first decode every header.
+    return b"content-encoding" in [name.lower() for name, _ in response.headers.raw]
+
+
 class RemoteDriver(Driver):
     protocol: ClassVar[str]
     chat_path: ClassVar[str]
@@ -181,12 +186,14 @@ class RemoteDriver(Driver):
             raise DriverError(message, kind="malformed", unknown=True) from None
 
     async def _read(self, response: httpx.Response) -> bytes:
+        if type(response.stream) is httpx.ByteStream and not _is_compressed(response):
+            return b"".join(response.stream)
         return b"".join([chunk async for chunk in self.chunks(response)])
 
     async def chunks(self, response: httpx.Response, most_bytes: int = MOST_RESPONSE_BYTES) -> AsyncIterator[bytes]:
         size = 0
         # httpx's decoding layers cost more than parsing the reply does, and are seldom needed.
-        source: Any = response.aiter_bytes() if "content-encoding" in response.headers else response.stream
+        source: Any = response.aiter_bytes() if _is_compressed(response) else response.stream
         try:
             async for chunk in source:
                 size += len(chunk)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
-from fanfold.store.sqlite.transaction import Job, Map, Transaction, operation
+from fanfold.store.sqlite.transaction import CLAIMED, Job, Map, Transaction, operation
 from fanfold.store.types import CLOSING_MAP, CLOSING_ROW, ROWS_MAP, Claim
 
 _RECENT_ROWS = 100
@@ -91,22 +92,20 @@ def claim_rows(tx: Transaction, job_id: str, runner: str, token: int, count: int
 
 @operation
 def load_rows(tx: Transaction, job_id: str, rows: Sequence[int]) -> list[Any]:
-    journal = "SELECT path, entry FROM journal WHERE job = ? AND row = ?"
-    return [
-        (
-            tx.value("SELECT body FROM inputs WHERE job = ? AND row = ?", job_id, row, default=b""),
-            [item for pair in tx.execute(journal, (job_id, row)) for item in pair],
-        )
-        for row in rows
-    ]
+    chosen, arguments = "WHERE job = ? AND row IN (SELECT value FROM json_each(?))", (job_id, json.dumps(list(rows)))
+    inputs = dict(tx.execute(f"SELECT row, body FROM inputs {chosen}", arguments))
+    journals: dict[int, list[Any]] = {}
+    for row, *entry in tx.execute(f"SELECT row, path, entry FROM journal {chosen}", arguments):
+        journals.setdefault(row, []).extend(entry)
+    return [(inputs.get(row, b""), journals.get(row, ())) for row in rows]
 
 
 @operation
 def write_journal(tx: Transaction, claim: Claim, path: str, entry: bytes) -> int:
-    if not tx.holder(claim):
+    if not tx.job(claim.job):
         return 0
-    tx.execute("INSERT OR REPLACE INTO journal VALUES (?, ?, ?, ?)", (claim.job, claim.row, path, entry))
-    return 1
+    query = f"INSERT OR REPLACE INTO journal SELECT job, row, ?, ? FROM {CLAIMED}"
+    return tx.execute(query, (path, entry, *claim)).rowcount
 
 
 def add_to_journal(tx: Transaction, job: Job, row: int, path: str, entry: bytes) -> None:
@@ -126,8 +125,7 @@ def set_crashes(tx: Transaction, claim: Claim, crashes: int) -> int:
 
 
 def _give_up(tx: Transaction, claim: Claim) -> tuple[Job, Map, int] | None:
-    query = "DELETE FROM running WHERE job = ? AND row = ? AND runner = ? AND token = ? RETURNING map, woken"
-    held = tx.execute(query, claim).fetchone()
+    held = tx.execute(f"DELETE FROM {CLAIMED} RETURNING map, woken", claim).fetchone()
     if held is None or (job := tx.job(claim.job)) is None:
         return None
     job.running -= 1

@@ -19,6 +19,7 @@ Job = SimpleNamespace
 Map = SimpleNamespace
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+CLAIMED = "running WHERE job = ? AND row = ? AND runner = ? AND token = ?"
 OPERATIONS: dict[str, Callable[..., Any]] = {}
 
 
@@ -95,8 +96,7 @@ class Transaction:
 
     def holder(self, claim: Claim) -> Job | None:
         """The claim's job, if the claim still holds."""
-        query = "SELECT 1 FROM running WHERE job = ? AND row = ? AND runner = ? AND token = ?"
-        return self.job(claim[0]) if self.execute(query, claim).fetchone() else None
+        return self.job(claim[0]) if self.execute(f"SELECT 1 FROM {CLAIMED}", claim).fetchone() else None
 
     def set_status(self, job: Job, status: str, kind: str = "", reason: str = "") -> None:
         job.status, job.reason_kind, job.reason = status, kind, reason
