@@ -20,11 +20,15 @@ def _folder(model: str) -> str:
     """mistralrs can download too, but trusts no certificate authority of the user's, so it fails behind a proxy."""
     if Path(model).is_dir():
         return model
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
     if not try_to_load_from_cache(model, "config.json"):
         print(f"Downloading {model} from Hugging Face. This happens once.", file=sys.stderr)
-    return snapshot_download(model, allow_patterns=_MODEL_FILES, ignore_patterns=["*/*", "consolidated*"])
+    # A mirror's description of a model can name another commit than the one whose files it holds.
+    commit = Path(hf_hub_download(model, "config.json")).parent.name
+    return snapshot_download(
+        model, revision=commit, allow_patterns=_MODEL_FILES, ignore_patterns=["*/*", "consolidated*"]
+    )
 
 
 def _first_line(error: BaseException) -> str:
