@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 import sys
 import warnings
 
@@ -15,15 +14,26 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="openpyxl")
     # httpx imports its own command line if it can, which takes longer than all the rest of it.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    try:
+        _run_command()
+    except KeyboardInterrupt:
+        # It came during the imports. Typer answers a later one in the same way.
+        sys.exit(130)
+
+
+def _run_command() -> None:
+    from fanfold.cli.streams import guard_streams
+
+    guard_streams()
     from fanfold.cli.app import app
     from fanfold.cli.console import Exit, say
     from fanfold.errors import InputError, StoreError
 
     try:
-        app(prog_name="fanfold")
+        try:
+            app(prog_name="fanfold")
+        finally:
+            sys.stdout.flush()
     except (InputError, StoreError) as error:
         say(f"Error: {error}")
         sys.exit(Exit.BAD_INPUT)
-    except BrokenPipeError:
-        # The reader has what it wanted. Python must not complain when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

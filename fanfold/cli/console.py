@@ -9,6 +9,7 @@ import re
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
+from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fanfold.blocking import new_event_loop
@@ -52,7 +53,30 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
 
 def run_async(coroutine: Coroutine[Any, Any, Result]) -> Result:
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
-        return runner.run(coroutine)
+        try:
+            return runner.run(_interruptible(coroutine))
+        except asyncio.CancelledError:
+            # Only a stop signal cancels a command.
+            raise KeyboardInterrupt from None
+
+
+async def _interruptible(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """asyncio holds Ctrl-C back until the next await, which is far off while a pipe or a folder of PDFs is read."""
+    command, loop, cancel = asyncio.current_task(), asyncio.get_running_loop(), signal.getsignal(signal.SIGINT)
+    if not callable(cancel):
+        return await coroutine
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if asyncio.current_task(loop) is command:
+            raise KeyboardInterrupt
+        cancel(number, frame)
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        return await coroutine
+    finally:
+        if signal.getsignal(signal.SIGINT) is interrupt:
+            signal.signal(signal.SIGINT, cancel)
 
 
 def with_client(work: Callable[[AsyncClient], Awaitable[Result]]) -> Result:

@@ -31,14 +31,17 @@ async def follow(client: AsyncClient, handle: AsyncJobHandle, output: OutputFlag
                 return Exit.INTERRUPTED
             if status.status in ("succeeded", "failed"):
                 await _deliver(handle, status, output, as_json=as_json)
+        if as_json:
+            print_json(status.to_json())
+    except asyncio.CancelledError:
+        say(f"Interrupted. What is saved stays available: fanfold results {handle.id} --out FILE")
+        raise
     except JobNotFound:
         say(f"Error: Job {handle.id} is gone: it was deleted, or Redis came back without its data. Run it again.")
         return Exit.FAILED
     except (InputError, StoreError) as error:
         say(f"Error: {error} What is saved stays available: fanfold results {handle.id} --out FILE")
         return Exit.FAILED
-    if as_json:
-        print_json(status.to_json())
     say(describe(status))
     if status.status == "succeeded":
         return Exit.FAILED_ROWS if status.rows.failed else Exit.DONE
