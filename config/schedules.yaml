@@ -18,4 +18,4 @@ schedules:
 #    timezone: America/New_York
 #    onlyNew: true
 #    budget: 5
-#    out: "../data/summaries-{date}.jsonl"
+#    out: "../data/summaries-{date}-{time}.jsonl"

@@ -28,6 +28,15 @@ __all__ = ["ScheduleNotFound", "Schedules"]
 
 _MOST_BYTES = 2**20
 _NEXT_TIMES = 3
+_DAY = 86_400
+_OVERWRITTEN = (
+    "Each run writes only its own rows, and replaces an earlier run's if --out gives both one path. "
+    "To keep every run's results, triggered ones too, put {date}-{time} or {job} in the path."
+)
+_PARTLY_REDUCED = (
+    "A run that reaches its budget does not reduce, and the next reduces only the rows that were left to it. "
+    "To reduce all the rows together, give a budget that one run does not reach."
+)
 
 
 class Schedules:
@@ -124,18 +133,19 @@ class Schedules:
             errand.call(submission.abandon)
             for _ in submission.pages():
                 pass
+            if definition.budget is not None and definition.input and submission.job.has_reduce:
+                return [*submission.notes, _PARTLY_REDUCED]
             return submission.notes
 
         notes = await errand.run(check)
         if len(codec.encode(definition.model_dump())) > _MOST_BYTES:
             raise InputError("A schedule's paths and values may take up to 1 MB. Use a folder, or {file: PATH}.")
         if definition.out and definition.remembers_rows:
-            slots = itertools.islice(definition.timing.slots_after(now), 3)
-            if len({fill(definition.out, schedule, slot, repr(slot)) for slot in slots}) < 3:
-                notes.append(
-                    "Each run writes only its own rows, and replaces what is at --out. "
-                    "To keep every run's results, put {date}-{time} or {job} in the path."
-                )
+            # Besides its slots, a run can be triggered at any moment.
+            slots = list(itertools.islice(definition.timing.slots_after(now), _NEXT_TIMES))
+            moments = {*slots, slots[0] + 1, slots[0] + _DAY}
+            if len({fill(definition.out, schedule, moment, repr(moment)) for moment in moments}) < len(moments):
+                notes.append(_OVERWRITTEN)
         return schedule, [*report.notes, *notes]
 
     async def _keep(self, new: Schedule, *, from_now: bool, replace: bool) -> None:

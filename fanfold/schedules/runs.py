@@ -33,6 +33,10 @@ from fanfold.schedules.state import NOTHING_NEW, Run, Schedule, ScheduleTable
 from fanfold.store.types import FINISHED, JobRecord
 
 BUDGET_REACHED = "It reached its budget. The rest is left to the schedule's next slot."
+_BUDGET_TOO_SMALL = (
+    "It reached its budget before any row had ended, so the schedule makes no progress. "
+    "Raise --budget with `fanfold schedule add --replace`, or lower the job's maxTokens."
+)
 _MOST_TRIES = 5
 _RETRY_SECONDS = 2.0
 
@@ -176,9 +180,12 @@ class SlotRun:
             pause = max(_RETRY_SECONDS, 10 * (time.monotonic() - began))
             await self._update(job.id, sealed=True, trouble=str(error) or repr(error), not_before=self._clock() + pause)
         else:
-            outcome = "budget reached" if status.reason == BUDGET_REACHED else status.status
+            outcome, reason = status.status, status.reason
+            if reason == BUDGET_REACHED:
+                outcome = "budget reached"
+                reason = reason if status.rows.ok + status.rows.failed else _BUDGET_TOO_SMALL
             facts = {"job": job.id, "rows": status.rows._asdict(), "cost": status.cost, "out": written}
-            await self._close(job.id, outcome, status.reason, **facts)
+            await self._close(job.id, outcome, reason, **facts)
 
     def _deliver(self, status: JobStatus) -> str | None:
         """On the errand's thread. Gives the path that was written."""
@@ -251,7 +258,9 @@ class SlotRun:
             if await self._table.save(self._schedule):
                 break
         level = {"failed": logging.ERROR, NOTHING_NEW: logging.DEBUG}.get(status, logging.INFO)
-        log.log(level, "%s", f"Run ended: {status}. {reason}".rstrip(), extra=self._where)
+        counts = facts.get("rows") and "Rows: {ok:,} ok, {failed:,} failed, of {total:,}.".format_map(facts["rows"])
+        told = (f"Run ended: {status}.", reason, counts, facts.get("out") and f"Wrote {facts['out']}")
+        log.log(level, "%s", " ".join(filter(None, told)), extra=self._where)
 
 
 async def _next_page(pages: AsyncIterator[list[RowResult]]) -> list[RowResult] | None:

@@ -204,6 +204,48 @@ async def test_a_run_that_reaches_its_budget_leaves_the_rest_to_the_next_slot(em
         assert (await bench.next_slot())["status"] == ("nothing new" if only_new else "budget reached")
 
 
+@pytest.mark.parametrize("only_new", [True, False])
+async def test_a_budget_that_no_row_fits_in_does_not_pass_for_progress(bench, embedded, only_new):
+    embedded.rows(2)
+    await add(bench, embedded, model="openai/gpt-4o-mini", budget=1e-7, only_new=only_new)
+    result = await bench.next_slot()
+    assert (result["status"], result["rows"]["ok"]) == ("budget reached", 0)
+    assert "Raise --budget" in result["reason"]
+
+
+@pytest.mark.parametrize(
+    ("out", "timing", "is_warned"),
+    [
+        ("{date}.jsonl", {"every": None, "cron": "0 2 * * *"}, True),
+        ("{time}.jsonl", {"every": "1h"}, True),
+        ("{date:%d}-{time}.jsonl", {"every": None, "cron": "@monthly"}, True),
+        ("{date}-{time}.jsonl", {"every": "1s"}, False),
+        ("{job}.jsonl", {"every": "1d"}, False),
+    ],
+)
+async def test_add_warns_if_any_run_could_replace_anothers_rows(bench, embedded, out, timing, is_warned):
+    embedded.rows(1)
+    notes = (await add(bench, embedded, only_new=True, out=out, **timing))["notes"]
+    assert any("replaces an earlier run's" in note for note in notes) == is_warned
+
+
+@pytest.mark.parametrize("budget", [None, 1])
+async def test_add_warns_that_a_budget_can_split_the_rows_of_a_reduce(bench, embedded, budget):
+    embedded.rows(2)
+    job = embedded.job(model="openai/gpt-4o-mini", reduce={"prompt": "Merge."})
+    notes = (await add(bench, embedded, job=job, budget=budget))["notes"]
+    assert any("reduces only the rows" in note for note in notes) == bool(budget)
+
+
+async def test_the_log_tells_of_failed_rows_and_names_the_output(bench, embedded, provider, caplog):
+    provider.configure(rules=[{"contains": marker(1), "fault": "bad_request"}])
+    embedded.rows(2)
+    await add(bench, embedded, out="{job}.csv")
+    with caplog.at_level("INFO", "fanfold"):
+        result = await bench.next_slot()
+    assert f"Rows: 1 ok, 1 failed, of 2. Wrote {result['out']}" in caplog.text
+
+
 async def test_a_key_is_never_stored_as_a_schedules_value(bench, embedded):
     ask = {"agent": "openAIAgent", "inputs": {"prompt": "Hello.", "apiKey": ":key"}, "params": {"model": "test"}}
     graph = embedded.write("graph.json", json.dumps({"version": 0.5, "nodes": {"key": {"value": ""}, "ask": ask}}))
