@@ -39,8 +39,11 @@ class _Api(FastAPI):
         return document
 
 
-async def _refuse(_: Request, error: Exception) -> Response:
+async def _refuse(request: Request, error: Exception) -> Response:
     match error:
+        case HTTPException(detail="Not Found" | "Method Not Allowed"):
+            message = f"There is no route {request.method} {request.scope['path']}. The page /docs lists them."
+            return refusal(error.status_code, message, error.headers)
         case HTTPException():
             return refusal(error.status_code, error.detail, error.headers)
         case RequestValidationError():

@@ -237,3 +237,11 @@ def test_schedules_are_listed_and_controlled(cluster_server, provider):
     assert server.post("/v1/schedules", json={}).status_code == 405
     assert server.delete("/v1/schedules/nightly").status_code == 204
     assert "There is no schedule" in refused(server.post("/v1/schedules/nightly/pause"), 404)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [("GET", "/v1/job", 404), ("GET", "/v1/jobs/a/cancel", 405), ("POST", "/v1/schedules", 405)],
+)
+def test_a_wrong_path_or_method_is_named(server, method, path, status):
+    assert f"no route {method} {path}. The page /docs" in refused(server.request(method, path), status)

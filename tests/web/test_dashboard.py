@@ -124,6 +124,7 @@ def test_the_other_pages_show_a_cluster_and_fit_a_phone(page, cluster_server, pr
         ("jobs", job_id),
         ("jobs/missing", "There is no job missing"),
         ("new", "Start the job"),
+        (f"jobs/{job_id}/rows/0", f"Row {2**63 + 1}"),
         (f"jobs/{job_id}/rows/1", marker(0)),
         ("schedules", "No scheduler is running"),
         (f"jobs/{job_id}", str(2**63 + 1)),
@@ -145,3 +146,19 @@ def test_the_other_pages_show_a_cluster_and_fit_a_phone(page, cluster_server, pr
     expect(page.get_by_text("The server does not answer")).to_be_visible()
     page.context.set_offline(False)
     expect(page.get_by_text("The server does not answer")).to_be_hidden()
+
+
+def test_the_schedules_page_promises_no_work_that_was_not_done_or_will_not_start(page, server):
+    slot, soon = "2020-01-01T00:00:00+00:00", ["2999-01-01T00:00:00+00:00"]
+    plain = {"status": "waiting", "every": "1h", "nextTimes": soon, "runs": [], "lastResult": None}
+    run = {"slot": slot, "job": "a", "status": "running", "rows": {"total": 10, "ok": 4, "failed": 1}}
+    cases = {
+        "5 of 10 rows, 1 failed": {"lastResult": {**run, "status": "budget reached"}},
+        "2 rows left out": {"lastResult": {"slot": slot, "status": "nothing new", "givenUp": 2}},
+        "on hold": {"runs": [run], "heldBack": "Job a is paused.", "triggered": True},
+        "after this run": {"runs": [run], "triggered": True},
+    }
+    schedules = [{**plain, "name": f"s{number}", **case} for number, case in enumerate(cases.values())]
+    page.route("**/v1/schedules", lambda route: route.fulfill(json={"schedules": schedules, "hasScheduler": True}))
+    page.goto(f"{server.url}/#/schedules")
+    expect(page.locator("tbody tr")).to_contain_text(list(cases))

@@ -64,7 +64,7 @@ export function rowPage(page, id, positionText) {
     const usage = row.consumedUsage;
     const neighbour = (other) => other >= 0 && other < job.rows.total && `#/jobs/${id}/rows/${other}`;
     page.show(
-      heading(asText(row.id), {
+      heading(typeof row.id === "string" ? row.id : `Row ${asText(row.id)}`, {
         above: [link("#/jobs", "Jobs"), link(`#/jobs/${id}`, job.metadata.name), h("span", null, `Position ${count(position)}`)],
         beside: pill(row.status),
         actions: [

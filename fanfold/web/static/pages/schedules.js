@@ -1,6 +1,6 @@
 import { get, post, remove } from "../api.js";
 import { h } from "../dom.js";
-import { money, plural } from "../format.js";
+import { count, money, plural } from "../format.js";
 import { ask, card, code, empty, heading, jobPill, notice, pill, table, toast, when } from "../parts.js";
 
 const path = (schedule) => `v1/schedules/${encodeURIComponent(schedule.name)}`;
@@ -10,11 +10,23 @@ function timing({ cron, every, timezone, onlyNew }) {
   return [cron ? code(cron) : `every ${every}`, h("small", null, details)];
 }
 
+function nextRun({ heldBack, triggered, runs, nextTimes }) {
+  if (heldBack) return h("span.muted", null, "on hold");
+  if (triggered) return runs.length ? "after this run" : "now";
+  return nextTimes.length > 0 && when(nextTimes[0]);
+}
+
+function rowCounts({ total, ok, failed }) {
+  const ended = ok + failed < total ? `${count(ok + failed)} of ` : "";
+  return `${ended}${plural(total, "row")}${failed ? `, ${count(failed)} failed` : ""}`;
+}
+
 function latestRun({ runs, lastResult }) {
   const run = runs[0] ?? lastResult;
   if (!run) return h("span.muted", null, "None yet");
   const state = run.rows ? jobPill(run) : pill(run.status);
-  const facts = [run.rows && plural(run.rows.total, "row"), run.cost > 0 && money(run.cost), run.reason];
+  const givenUp = run.givenUp > 0 && `${plural(run.givenUp, "row")} left out after failing in three runs`;
+  const facts = [run.rows && rowCounts(run.rows), run.cost > 0 && money(run.cost), givenUp, run.reason];
   const details = h("small", null, when(run.slot), facts.filter(Boolean).map((fact) => ` · ${fact}`));
   return [run.job ? h("a", { href: `#/jobs/${run.job}` }, state) : state, details];
 }
@@ -42,7 +54,7 @@ export function schedulesPage(page) {
     ["Schedule", (each) => [each.name, h("small", null, each.job?.split("/").at(-1))], "name"],
     ["Status", (each) => pill(each.status)],
     ["When", timing, "whole timing"],
-    ["Next", (each) => (each.triggered ? "now" : each.nextTimes.length > 0 && when(each.nextTimes[0])), "whole"],
+    ["Next", nextRun, "whole"],
     ["Latest run", latestRun, "fills run"],
     ["", (each) => controls(page, each), "controls"],
   ];
