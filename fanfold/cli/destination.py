@@ -9,20 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from fanfold import codec
+from fanfold.cli.console import printable
 from fanfold.cli.flags import OutputFlags
 from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.status import JobStatus, find_job
-from fanfold.documents.output import check_output
+from fanfold.documents.output import _is_stream, _publish, _scratch_folder, _writing, check_output
 from fanfold.documents.rows import ReadReport
 from fanfold.errors import InputError
 
 _TABLE = "destinations"
 
 
-def check_destination(output: OutputFlags, report: ReadReport) -> None:
+def check_destination(output: OutputFlags, report: ReadReport, *, as_json: bool = False) -> None:
+    if as_json and {output.out, output.reduce_out} & {"-", "/dev/stdout"}:
+        raise InputError("--json prints one object, alone, on standard output. Write the results to a file instead.")
     if output.out is not None:
         check_output(output.out, report)
-    if output.reduce_out is not None:
+    if output.reduce_out is not None and not _is_stream(output.reduce_out):
         path = Path(output.reduce_out)
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise InputError(f"{path}: cannot write there. Choose a file in a folder that exists for --reduce-out.")
@@ -32,15 +35,19 @@ def check_destination(output: OutputFlags, report: ReadReport) -> None:
 
 
 def _absolute(path: str | None) -> str | None:
-    if path is None or path == "-" or "://" in path:
+    if path is None or "://" in path:
         return path
     return str(Path(path).absolute()) + "/" * path.endswith("/")
 
 
 async def remember_destination(handle: AsyncJobHandle, output: OutputFlags, report: ReadReport) -> None:
-    # A path means nothing on another machine.
-    paths = {"out": _absolute(output.out), "keep": output.keep, "reduce_out": _absolute(output.reduce_out)}
-    saved = codec.encode({**paths, "inputs": [_absolute(path) for path in report.inputs]})
+    # A path means nothing on another machine, nor a stream to another command.
+    paths, _ = await recall_destination(handle)
+    for name, path in (("out", output.out), ("reduce_out", output.reduce_out)):
+        if path is None or not _is_stream(path):
+            paths[name] = _absolute(path)
+    inputs = [_absolute(path) for path in report.inputs if path != "-"]
+    saved = codec.encode({**paths, "keep": output.keep, "inputs": inputs})
     await handle._store.put_record(_TABLE, socket.gethostname(), saved, job=handle.id)
 
 
@@ -51,23 +58,21 @@ async def recall_destination(handle: AsyncJobHandle) -> tuple[dict[str, Any], Re
     return saved, ReadReport(inputs=[path for path in saved.pop("inputs", ()) if Path(path).exists()])
 
 
-async def choose_destination(handle: AsyncJobHandle, output: OutputFlags) -> None:
+async def choose_destination(handle: AsyncJobHandle, output: OutputFlags, *, as_json: bool) -> None:
     """Fill in what the flags leave open from the job's earlier commands, and check the whole."""
     saved, report = await recall_destination(handle)
     for name, path in saved.items():
         if getattr(output, name) is None:
             setattr(output, name, path)
-    check_destination(output, report)
+    check_destination(output, report, as_json=as_json)
+    await handle._check_keep(output.columns)
     await remember_destination(handle, output, report)
 
 
-def write_reduced(status: JobStatus, path: Path) -> None:
-    as_data = path.suffix.lower() == ".json" and status.data is not None
+def write_reduced(status: JobStatus, path: str) -> None:
+    as_data = Path(path).suffix.lower() == ".json" and status.data is not None
     text = json.dumps(status.data, ensure_ascii=False, indent=2) if as_data else status.output or ""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(f"{text}\n", encoding="utf-8", errors="replace")
-        draft.replace(path)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise InputError(f"{path}: cannot write there: {error.strerror}.") from error
+    with _writing(path), _scratch_folder(path) as folder:
+        draft = Path(folder) / "draft"
+        draft.write_text(f"{printable(text) if path == '-' else text}\n", encoding="utf-8", errors="replace")
+        _publish(draft, path)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import gc
-from pathlib import Path
 
 from fanfold.cli.console import Exit, on_stop_signals, print_json, printable, say
 from fanfold.cli.destination import write_reduced
@@ -77,7 +76,9 @@ async def _deliver(handle: AsyncJobHandle, status: JobStatus, output: OutputFlag
         for note in await handle.write(output.out, keep=output.columns):
             say(note)
     if is_reduced and output.reduce_out:
-        write_reduced(status, Path(output.reduce_out))
+        write_reduced(status, output.reduce_out)
+    elif output.reduce_out:
+        say(f"Nothing is written to {output.reduce_out}, since there is no answer from a reduce step.")
     if as_json or output.out == "-":
         return
     if is_reduced:

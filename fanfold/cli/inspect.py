@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -68,7 +67,7 @@ def results(job_id: JobId, *, output: OutputFlags) -> None:
         if output.reduce_out:
             if not found.metadata.get("reduced"):
                 raise InputError(f"--reduce-out: job {job_id} has no answer from a reduce step.")
-            write_reduced(found, Path(output.reduce_out))
+            write_reduced(found, output.reduce_out)
         if output.out or not output.reduce_out:
             for note in await handle.write(output.out or "-", keep=output.columns):
                 say(note)

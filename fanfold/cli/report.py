@@ -48,6 +48,8 @@ def describe(status: JobStatus) -> str:
         lines.append(note)
     if status.reason:
         lines.append(status.reason)
+    if status.status == "cancelled" and rows.ok + rows.failed:
+        lines.append(f"For the rows that had ended: fanfold results {status.id} --out FILE")
     return "\n".join(lines)
 
 

@@ -43,7 +43,7 @@ def run(
 ) -> None:
     """Start a job and wait for it. The same command again continues a job that is unfinished."""
     options = {**rows.options(), **limits.options(), "batch": batch}
-    _start_and_follow(lambda client: _submit(client, job, inputs, what, options, output), output, as_json)
+    _start_and_follow(lambda client: _submit(client, job, inputs, what, options, output, as_json), output, as_json)
 
 
 @with_flag_groups
@@ -64,7 +64,7 @@ def submit(
         if not client.settings.redis_url:
             raise InputError("`submit` needs Redis and workers. Set FANFOLD_REDIS_URL, or use `fanfold run`.")
         handle = await _submit(
-            client, job, inputs, what, {**rows.options(), **limits.options(), "batch": batch}, output
+            client, job, inputs, what, {**rows.options(), **limits.options(), "batch": batch}, output, as_json
         )
         for note in handle.notes:
             say(note)
@@ -127,6 +127,7 @@ async def _submit(
     what: JobFlags,
     options: dict[str, Any],
     output: OutputFlags,
+    as_json: bool,
 ) -> AsyncJobHandle:
     from fanfold.cli.destination import check_destination, remember_destination
 
@@ -134,7 +135,7 @@ async def _submit(
     if output.reduce_out and not submission.job.has_reduce:
         raise InputError(f"--reduce-out: {job} has no `reduce` step.")
     report.inputs += [str(job), *submission.job.included, *what.files()]
-    check_destination(output, report)
+    check_destination(output, report, as_json=as_json)
     submission.carry = output.columns
     handle = await client._submit(submission)
     handle.notes[:0] = report.notes
@@ -151,7 +152,7 @@ def _go_on(
 
     async def start(client: AsyncClient) -> AsyncJobHandle:
         handle = client.job(job_id)
-        await choose_destination(handle, output)
+        await choose_destination(handle, output, as_json=as_json)
         await control(handle)
         return handle
 

@@ -9,11 +9,13 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from fanfold import codec
 from fanfold.client.options import BUDGET_CAP_NOTE, RunOptions
 from fanfold.client.results import RowResult, result_pages
 from fanfold.client.status import JobStatus, find_job, read_status, read_tool_calls
 from fanfold.client.submission import check_priced
-from fanfold.documents.output import carried, open_output
+from fanfold.documents.output import carried, check_carry, open_output
+from fanfold.documents.rows import Row
 from fanfold.drivers.options import check_options
 from fanfold.engine.batches import Courier
 from fanfold.engine.plan import Plan
@@ -93,8 +95,17 @@ class AsyncJobHandle:
         # A job that was deleted meanwhile must not pass for one with fewer rows.
         await find_job(self._store, self.id)
 
+    async def _check_keep(self, keep: Sequence[str]) -> None:
+        if isinstance(keep, str):
+            raise InputError(f"keep is a list of columns: keep=[{keep!r}].")
+        if keep and (await find_job(self._store, self.id)).total:
+            [(stored, _)] = await self._store.load_rows(self.id, [0])
+            if stored and (fields := codec.decode(stored)["fields"]):
+                check_carry(keep, Row(0, fields, "The first row"))
+
     async def write(self, path: str | Path, *, keep: Sequence[str] = ()) -> list[str]:
         """Write the results in the format that the extension names, with the input's columns `keep`. Gives notes."""
+        await self._check_keep(keep)
         with open_output(path, carry=keep) as output:
             async for page in self._pages(with_inputs=bool(keep)):
                 for result in page:
@@ -105,6 +116,7 @@ class AsyncJobHandle:
         """The results as a table, with `data` as columns."""
         from fanfold.documents.frames import to_table
 
+        await self._check_keep(keep)
         results = [result async for page in self._pages(with_inputs=bool(keep)) for result in page]
         return to_table(({**each.to_json(), "input": carried(each.input or {}, keep)} for each in results), kind)
 
@@ -180,7 +192,7 @@ class AsyncJobHandle:
         advice = {
             "running": "Wait for it, or pause it first.",
             "paused": f"Resume it first: fanfold resume {self.id}",
-            "cancelled": "Run it again: its saved answers are reused from the cache.",
+            "cancelled": "Run it again: answers that are in the cache are not paid for twice.",
         }
         state = f"is {record.status}" if record.status in advice else "has ended"
         return InputError(f"Job {self.id} {state}, so it cannot be {done}. {advice.get(record.status, '')}".rstrip())

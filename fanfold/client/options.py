@@ -42,6 +42,9 @@ class RunOptions:
     batch: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("cache", "batch"):
+            if not isinstance(getattr(self, name), bool | None):
+                raise InputError(f"{name} must be True or False.")
         for name, (least, most) in _RANGES.items():
             if (value := getattr(self, name)) is None:
                 continue

@@ -10,6 +10,7 @@ from typing import Any
 
 from fanfold import codec
 from fanfold.datafile import load_data
+from fanfold.documents.formats import format_of
 from fanfold.drivers.options import check_options
 from fanfold.drivers.providers import check_model_name
 from fanfold.errors import InputError, suggest
@@ -250,6 +251,8 @@ def load_job(
     path = None if isinstance(source, Mapping) else Path(source)
     if path and confined:
         raise InputError("A job that is sent to a server must be the job itself, and not a path.")
+    if path and path.suffix.lower() != ".json" and format_of(path.name):
+        raise InputError(f"{path}: this is an input, not a job file. Give the job file (YAML or JSON) first.")
     data = load_data(path) if path else source
     if isinstance(data, Mapping) and ("nodes" in data or data.get("workflow") == "graph"):
         from fanfold.jobs.graphs import load_graph_job

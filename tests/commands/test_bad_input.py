@@ -26,6 +26,8 @@ MISTAKES = {
     "duplicate id": ("job.yaml twice.jsonl", ["twice.jsonl", "line 2501", "line 8"]),
     "missing input": ("job.yaml rows.csv row.csv", ["row.csv: no such file", "rows.csv"]),
     "missing job file": ("jobs.yaml rows.csv", ["jobs.yaml", "o such file"]),
+    "input before the job file": ("rows.csv job.yaml", ["rows.csv", "not a job file"]),
+    "results and --json on one stream": ("job.yaml rows.csv --out - --json", ["--json", "alone"]),
     "output in a missing folder": ("job.yaml rows.csv --out results/out.csv", ["results/out.csv", "does not exist"]),
     "output over a named value": ("glossary.yaml twice.jsonl --set terms=@rows.csv --out rows.csv", ["overwrite"]),
     "output over an included file": ("glossary.yaml twice.jsonl --out rows.csv", ["rows.csv", "overwrite"]),
@@ -79,3 +81,14 @@ def test_an_unreachable_redis_is_named_without_its_password(embedded):
 def test_a_list_of_file_names_is_not_sent_as_texts(embedded):
     with pytest.raises(fanfold.InputError, match="names a file"):
         embedded.client().submit(embedded.job(), [str(embedded.write("a.md", "Words."))])
+
+
+@pytest.mark.parametrize("switch", ["cache", "batch"])
+def test_a_word_is_not_taken_for_true(embedded, switch):
+    with pytest.raises(fanfold.InputError, match="True or False"):
+        embedded.client().submit(embedded.job(), **{switch: "no"})
+
+
+@pytest.mark.parametrize("command", ["", "run", "cache clear"])
+def test_short_help(embedded, command):
+    assert "Usage:" in embedded.fanfold(*command.split(), "-h").stdout
