@@ -8,6 +8,7 @@ import logging
 import sys
 
 from fanfold.cli.console import printable
+from fanfold.errors import InputError
 from fanfold.settings import load_settings
 
 
@@ -33,6 +34,8 @@ class _Handler(logging.Handler):
 
 def show_logs(*, service: bool = False, level: str | None = None, as_json: bool | None = None) -> None:
     """A service logs each failed attempt by default. A command that a person is watching shows only warnings."""
+    if level is not None and level.lower() not in ("debug", "info", "warning", "error"):
+        raise InputError("--log-level must be debug, info, warning or error.")
     settings = load_settings(log_level=level, log_json=as_json or None)
     handler = _Handler(as_json=settings.log_json, stamped=service)
     logging.basicConfig(handlers=[handler], force=True)

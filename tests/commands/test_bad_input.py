@@ -92,3 +92,7 @@ def test_a_word_is_not_taken_for_true(embedded, switch):
 @pytest.mark.parametrize("command", ["", "run", "cache clear"])
 def test_short_help(embedded, command):
     assert "Usage:" in embedded.fanfold(*command.split(), "-h").stdout
+
+
+def test_a_wrong_log_level_is_blamed_on_its_flag(embedded):
+    assert "--log-level must be" in embedded.fanfold("worker", "--log-level", "loud", expect=2).stderr
