@@ -26,9 +26,10 @@ def _folder(model: str) -> str:
         print(f"Downloading {model} from Hugging Face. This happens once.", file=sys.stderr)
     # A mirror's description of a model can name another commit than the one whose files it holds.
     commit = Path(hf_hub_download(model, "config.json")).parent.name
-    return snapshot_download(
+    folder: str = snapshot_download(
         model, revision=commit, allow_patterns=_MODEL_FILES, ignore_patterns=["*/*", "consolidated*"]
     )
+    return folder
 
 
 def _first_line(error: BaseException) -> str:
@@ -53,7 +54,7 @@ class _Model:
         try:
             import mistralrs
 
-            self._runner = mistralrs.Runner(mistralrs.Which.Plain(_folder(model)))  # type: ignore[arg-type]
+            self._runner = mistralrs.Runner(mistralrs.Which.Plain(_folder(model)))
         except BaseException as error:  # noqa: BLE001 - passed on whole; a Rust panic is no Exception
             self._tell(failed=_first_line(error))
             return
