@@ -21,6 +21,10 @@ from fanfold.usage import Usage, estimate_tokens
 
 # Long enough for the refusals of a burst to come back, and shorter than the store's least hold.
 _SECONDS_TO_COUNT_REFUSALS = 0.15
+# A provider that refuses everything and names no wait is left alone for this share of the time that it has done so.
+_HOLD_SHARE, _LONGEST_HOLD_SECONDS = 0.2, 5.0
+# Refusals further apart than this, beyond the hold, are not one spell: the work had stopped in between.
+_SPELL_GAP_SECONDS = 60.0
 # The weight of the newest attempt in the running averages.
 _LEARNING_RATE = 0.05
 
@@ -52,7 +56,7 @@ class Limiter:
         self._rpm = driver.limits.rpm
         self._token_limits: list[_TokenLimit] = []
         self._learn(self._told)
-        self._refused_since = 0.0
+        self._refused_since = self._spell_ends = 0.0
         self._slowing: asyncio.TimerHandle | None = None
         # A reservation close to the truth keeps the pace even: a large refund would come as a burst, or be lost.
         self._tokens_per_estimated = 1.0
@@ -90,7 +94,7 @@ class Limiter:
 
     def settled(self, passage: Passage, usage: Usage | None, told: RateLimits | None) -> list[tuple[str, float]]:
         """Learn from an attempt that was not refused. Gives the seconds by which each gate was charged too little."""
-        self._refused_since = 0.0
+        self._spell_ends = 0.0
         if told and told != self._told:
             self._learn(told)
         if usage is None or not passage.token_limits:
@@ -112,12 +116,15 @@ class Limiter:
         """Hold the fleet after a 429. Gives the seconds for which the provider has accepted nothing."""
         if error.limits:
             self._learn(error.limits)
-        self._store.hold_gate(self._key, error.retry_after or 0.0)
+        now = time.monotonic()
+        if now > self._spell_ends:
+            self._refused_since = now
+        hold = error.retry_after or min((now - self._refused_since) * _HOLD_SHARE, _LONGEST_HOLD_SECONDS)
+        self._spell_ends = max(self._spell_ends, now + hold + _SPELL_GAP_SECONDS)
+        self._store.hold_gate(self._key, hold)
         if self._slowing is None:
             is_paced = bool(self._rpm or self._token_limits or controls.rpm or controls.tpm)
             self._slowing = asyncio.get_running_loop().call_later(_SECONDS_TO_COUNT_REFUSALS, self._slow, is_paced)
-        now = time.monotonic()
-        self._refused_since = self._refused_since or now
         return now - self._refused_since
 
     def _slow(self, is_paced: bool) -> None:

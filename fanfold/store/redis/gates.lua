@@ -2,13 +2,13 @@
 -- The reasons for the numbers are given in ../sqlite/gates.py.
 
 local ADMITTED, CACHED, PACED, FULL, OVER_BUDGET, CHANGED, STOPPED = 0, 1, 2, 3, 4, 5, 6
-local CATCH_UP_SECONDS, LEAST_FIRST_HOLD, MARK_SECONDS = 0.2, 0.25, 2
+local CATCH_UP_SECONDS, LEAST_HOLD, MARK_SECONDS = 0.2, 0.25, 2
 local MOST_STRAYS, UNPACED_SECONDS = 3, 30
 
 local function learned_rate(state)
   local passed, rate = state.accepted - state.accepted_then
   if state.is_measured == 0 then
-    rate = state.rate + 0.7 * math.max(passed, 0)
+    rate = state.rate + math.max(passed, 0)
   else
     local progress = math.min(now - state.slowed, passed / 20)
     rate = state.rate * (0.95 + 0.005 * progress + (progress / 16) ^ 3)
@@ -52,7 +52,7 @@ end
 
 function operations.hold_gate(key, seconds)
   local state = get_gate(key)
-  state.opens = math.max(state.opens, now + (state.rate > 0 and seconds or math.max(seconds, LEAST_FIRST_HOLD)))
+  state.opens = math.max(state.opens, now + math.max(seconds, LEAST_HOLD))
   state.accepted = state.accepted - 1
   return 1
 end
@@ -61,10 +61,11 @@ function operations.slow_gate(key, paced)
   local state = get_gate(key)
   if now - state.slowed < 0.5 or now < state.unpaced_until then return 0 end
   if now - state.slowed < 120 then
-    local is_stray = state.is_measured == 1 and learned_rate(state) < state.rate
-    state.strays = is_stray and state.strays + 1 or 0
-    local measured = (state.accepted - state.accepted_then) / (now - state.slowed)
-    state.rate, state.is_measured = measured > 0 and measured or 2, measured > 0 and 1 or 0
+    local rate, passed = state.rate > 0 and learned_rate(state) or 0, math.max(state.accepted - state.accepted_then, 0)
+    state.strays = state.is_measured == 1 and rate < state.rate and state.strays + 1 or 0
+    local kept = state.strays > 1 and 0 or state.is_measured == 1 and state.strays == 0 and 0.9 or 0.5
+    rate = math.max(passed / (now - state.slowed), kept * rate * passed / (passed + 2))
+    state.rate, state.is_measured = passed > 0 and rate or 2, passed > 0 and 1 or 0
     if state.strays == MOST_STRAYS then
       state.rate, state.is_measured, state.unpaced_until = 0, 0, now + UNPACED_SECONDS
     end

@@ -10,7 +10,8 @@ from fanfold.store.types import Gate, Verdict
 # A gate that opened no longer ago than this keeps its rhythm, so a late waiter loses no throughput.
 # One that has lain idle starts afresh, so nothing is saved up for a burst.
 _CATCH_UP_SECONDS = 0.2
-_LEAST_FIRST_HOLD = 0.25
+# Nothing more is sent until the refusals have been counted.
+_LEAST_HOLD = 0.25
 _MARK_SECONDS = 2
 # Refusals that keep coming below the measured rate are not about the rate, and slowing down for them only loses time.
 _MOST_STRAYS, _UNPACED_SECONDS = 3, 30
@@ -21,7 +22,7 @@ def _learned_rate(state: GateState, now: float) -> float:
     passed = state.accepted - state.accepted_then
     if not state.is_measured:
         # Only a guess so far: double about once a second, until the provider objects.
-        rate = state.rate + 0.7 * max(passed, 0)
+        rate = state.rate + max(passed, 0)
     else:
         # Stay long near the rate that was measured, then look for a higher one ever faster.
         progress = min(now - state.slowed, passed / 20)
@@ -66,7 +67,7 @@ def free_permits(tx: Transaction, permits: str) -> None:
 @operation
 def hold_gate(tx: Transaction, key: str, seconds: float) -> int:
     state = tx.gate(key)
-    state.opens = max(state.opens, tx.now + (seconds if state.rate else max(seconds, _LEAST_FIRST_HOLD)))
+    state.opens = max(state.opens, tx.now + max(seconds, _LEAST_HOLD))
     state.accepted -= 1
     return 1
 
@@ -77,11 +78,14 @@ def slow_gate(tx: Transaction, key: str, paced: int) -> int:
     if now - state.slowed < 0.5 or now < state.unpaced_until:
         return 0
     if now - state.slowed < 120:
-        is_stray = state.is_measured and _learned_rate(state, now) < state.rate
-        state.strays = state.strays + 1 if is_stray else 0
-        # The provider's allowance was used up then and is again now, so what it accepted between is its rate.
-        measured = (state.accepted - state.accepted_then) / (now - state.slowed)
-        state.rate, state.is_measured = (measured, 1) if measured > 0 else (2, 0)
+        rate, passed = _learned_rate(state, now) if state.rate else 0, max(state.accepted - state.accepted_then, 0)
+        state.strays = state.strays + 1 if state.is_measured and rate < state.rate else 0
+        # The provider's allowance was used up then and is again now, so it accepts at least what it did between.
+        # It may accept far more, since a hold wastes allowance and a window gives it back in lumps. So a part of the
+        # present rate is kept: most of it after a long run, and none if the refusals go on.
+        kept = 0 if state.strays > 1 else 0.9 if state.is_measured and not state.strays else 0.5
+        rate = max(passed / (now - state.slowed), kept * rate * passed / (passed + 2))
+        state.rate, state.is_measured = (rate, 1) if passed else (2, 0)
         if state.strays == _MOST_STRAYS:
             state.rate, state.is_measured, state.unpaced_until = 0, 0, now + _UNPACED_SECONDS
     elif not paced:
