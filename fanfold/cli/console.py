@@ -92,7 +92,7 @@ def with_client(work: Callable[[AsyncClient], Awaitable[Result]]) -> Result:
 
 
 def on_stop_signals(first: Callable[[], object], second: Callable[[], object]) -> None:
-    """Call `first` at SIGINT or SIGTERM, and `second` at each further one."""
+    """Call `first` at SIGINT, SIGTERM or SIGHUP, and `second` at each further SIGINT or SIGTERM."""
     handlers = [first]
 
     def handle() -> None:
@@ -100,6 +100,9 @@ def on_stop_signals(first: Callable[[], object], second: Callable[[], object]) -
 
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, handle)
+    # nohup has it ignored. A terminal that closes may send it twice, which asks for no haste.
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: handle() if handlers else None)
 
 
 def allow_many_connections() -> None:

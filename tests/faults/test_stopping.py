@@ -85,6 +85,20 @@ def test_an_embedded_run_saves_its_calls_at_one_signal_and_abandons_them_at_two(
     assert provider.bill().paid_repeats == status["unknownAttempts"] == 4 * twice
 
 
+def test_a_terminal_that_closes_lets_an_embedded_run_save_its_calls(embedded, provider):
+    embedded.set(grace_seconds=600)
+    provider.hold(after=10)
+    run = start_job(embedded, 40, "--concurrency", 4).wait_for("Following job")
+    provider.wait_for(held=4)
+
+    run.signal(signal.SIGHUP).wait_for("Stopping once")
+    run.signal(signal.SIGHUP)
+    provider.release()
+    run.wait(130)
+
+    assert_exact(start_job(embedded, 40).wait(0).json, provider.bill())
+
+
 def test_two_identical_runs_at_once_share_one_job(site, provider):
     site.start_workers(1)
     provider.hold()
