@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import socket
 from pathlib import Path
@@ -12,8 +11,9 @@ from fanfold import codec
 from fanfold.cli.console import printable
 from fanfold.cli.flags import OutputFlags
 from fanfold.client.handle import AsyncJobHandle
+from fanfold.client.results import reduced_text
 from fanfold.client.status import JobStatus, find_job
-from fanfold.documents.output import _is_stream, _publish, _scratch_folder, _writing, check_output
+from fanfold.documents.output import check_output, is_stream, write_text
 from fanfold.documents.rows import ReadReport
 from fanfold.errors import InputError
 
@@ -25,7 +25,7 @@ def check_destination(output: OutputFlags, report: ReadReport, *, as_json: bool 
         raise InputError("--json prints one object, alone, on standard output. Write the results to a file instead.")
     if output.out is not None:
         check_output(output.out, report)
-    if output.reduce_out is not None and not _is_stream(output.reduce_out):
+    if output.reduce_out is not None and not is_stream(output.reduce_out):
         path = Path(output.reduce_out)
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise InputError(f"{path}: cannot write there. Choose a file in a folder that exists for --reduce-out.")
@@ -44,7 +44,7 @@ async def remember_destination(handle: AsyncJobHandle, output: OutputFlags, repo
     # A path means nothing on another machine, nor a stream to another command.
     paths, _ = await recall_destination(handle)
     for name, path in (("out", output.out), ("reduce_out", output.reduce_out)):
-        if path is None or not _is_stream(path):
+        if path is None or not is_stream(path):
             paths[name] = _absolute(path)
     inputs = [_absolute(path) for path in report.inputs if path != "-"]
     saved = codec.encode({**paths, "keep": output.keep, "inputs": inputs})
@@ -70,9 +70,5 @@ async def choose_destination(handle: AsyncJobHandle, output: OutputFlags, *, as_
 
 
 def write_reduced(status: JobStatus, path: str) -> None:
-    as_data = Path(path).suffix.lower() == ".json" and status.data is not None
-    text = json.dumps(status.data, ensure_ascii=False, indent=2) if as_data else status.output or ""
-    with _writing(path), _scratch_folder(path) as folder:
-        draft = Path(folder) / "draft"
-        draft.write_text(f"{printable(text) if path == '-' else text}\n", encoding="utf-8", errors="replace")
-        _publish(draft, path)
+    text = reduced_text(status, path)
+    write_text(path, printable(text) if path == "-" else text)

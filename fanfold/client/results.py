@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from fanfold import codec
-from fanfold.client.status import cost_of
+from fanfold.client.status import JobStatus, cost_of
 from fanfold.engine.maps import Outcome
 from fanfold.store.interface import Store
 from fanfold.store.types import Tally
@@ -57,11 +58,17 @@ class RowResult:
         return line
 
 
-def _row_result(position: int, stored: bytes, tally: Tally) -> RowResult:
-    outcome = Outcome.decode(stored)
+def reduced_text(status: JobStatus, path: str) -> str:
+    """The reduce step's answer, as a file of that name holds it."""
+    as_data = path.lower().endswith(".json") and status.data is not None
+    return json.dumps(status.data, ensure_ascii=False, indent=2) if as_data else status.output or ""
+
+
+def row_result(position: int, stored: bytes, tally: Tally) -> RowResult:
+    """A row with no stored outcome is pending."""
     result = RowResult(
-        outcome.id,
-        "ok",
+        None,
+        "pending",
         consumed_usage=tally.usage,
         cached_usage=tally.cached_usage,
         unknown_attempts=tally.unknown,
@@ -69,6 +76,10 @@ def _row_result(position: int, stored: bytes, tally: Tally) -> RowResult:
         attempts=tally.notes,
         position=position,
     )
+    if not stored:
+        return result
+    outcome = Outcome.decode(stored)
+    result.id, result.status = outcome.id, "ok"
     if outcome.error:
         result.status, result.error, result.partial_output = "failed", str(outcome.error), outcome.error.partial_output
     else:
@@ -90,7 +101,7 @@ async def result_pages(
             store.outcomes(job_id, first, last), store.tallies(job_id, first, last)
         )
         ended = zip(range(first, last), outcomes, tallies, strict=True)
-        page = [_row_result(position, stored, tally) for position, stored, tally in ended if stored]
+        page = [row_result(position, stored, tally) for position, stored, tally in ended if stored]
         if with_inputs:
             inputs = await store.load_rows(job_id, [result.position for result in page])
             for result, (stored, _) in zip(page, inputs, strict=True):

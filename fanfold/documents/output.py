@@ -61,7 +61,7 @@ def check_output(path: str | Path, report: ReadReport | None = None) -> None:
     """Refuse a path that cannot be written or is an input. Call it after `read_rows`, before anything is sent."""
     path = str(path)
     kind = _format(path)
-    if _is_stream(path):
+    if is_stream(path):
         return
     if report:
         _protect_inputs(path, report.inputs)
@@ -105,7 +105,7 @@ def open_output(path: str | Path, *, carry: Sequence[str] | None = None) -> Iter
 def _format(path: str) -> str:
     suffix, gzipped = formats.extension(path)
     kind = FORMATS.get(suffix)
-    if _is_stream(path):
+    if is_stream(path):
         return kind or "jsonl"
     if not path:
         raise InputError("--out is empty. Name a file, such as results.jsonl.")
@@ -121,7 +121,15 @@ def _format(path: str) -> str:
     return kind
 
 
-def _is_stream(path: str) -> bool:
+def write_text(path: str, text: str) -> None:
+    """Whole or not at all, as results are written."""
+    with _writing(path), _scratch_folder(path) as scratch:
+        draft = Path(scratch) / "draft"
+        draft.write_text(f"{text}\n", encoding="utf-8", errors="replace")
+        _publish(draft, path)
+
+
+def is_stream(path: str) -> bool:
     """A device or a pipe is written to, never replaced."""
     if path in (STANDARD_OUTPUT, "/dev/stdout"):
         return True
@@ -130,14 +138,14 @@ def _is_stream(path: str) -> bool:
 
 def _scratch_folder(path: str) -> tempfile.TemporaryDirectory[str]:
     """On the output's own file system, since only there is a rename all or nothing."""
-    if _is_stream(path) or remote.is_url(path):
+    if is_stream(path) or remote.is_url(path):
         return tempfile.TemporaryDirectory(prefix="fanfold-")
     target = Path(os.path.realpath(path))
     return tempfile.TemporaryDirectory(prefix=".fanfold-", dir=target if target.is_dir() else target.parent)
 
 
 def _publish(draft: Path, path: str) -> None:
-    if _is_stream(path):
+    if is_stream(path):
         is_ours = path in (STANDARD_OUTPUT, "/dev/stdout")
         with draft.open("rb") as source, contextlib.ExitStack() as stack:
             sink = sys.stdout.buffer if is_ours else stack.enter_context(Path(path).open("wb"))

@@ -30,7 +30,6 @@ class Server:
         self.spell = Spell(self)
         self.down_since = 0.0
         self.next_probe = 0.0
-        self.last_error = ""
         self._probe_seconds = _FIRST_PROBE_SECONDS
         self._sent = 0
         self._last_answered = 0
@@ -53,7 +52,6 @@ class Server:
             self.spell, self.down_since, self._probe_seconds = Spell(self), 0.0, _FIRST_PROBE_SECONDS
 
     def failed(self, number: int, error: DriverError) -> Spell:
-        self.last_error = str(error)
         self.heard |= error.fault != "unreachable"
         if number > self._last_answered:
             self._failed.add(number)

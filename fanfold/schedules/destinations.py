@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from pathlib import Path
 
-from fanfold.client.status import JobStatus
 from fanfold.documents.output import check_output
 from fanfold.documents.remote import is_url
 from fanfold.documents.rows import ReadReport
@@ -65,15 +63,3 @@ def make_folders(path: str) -> None:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"{path}: cannot make its folder: {error.strerror}.") from error
-
-
-def write_reduced(status: JobStatus, path: Path) -> None:
-    as_data = path.suffix.lower() == ".json" and status.data is not None
-    text = json.dumps(status.data, ensure_ascii=False, indent=2) if as_data else status.output or ""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(f"{text}\n", encoding="utf-8", errors="replace")
-        draft.replace(path)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise InputError(f"{path}: cannot write there: {error.strerror}.") from error

@@ -16,17 +16,16 @@ import dataclasses
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from fanfold.client.connection import AsyncClient
-from fanfold.client.results import RowResult
+from fanfold.client.results import RowResult, reduced_text
 from fanfold.client.status import JobStatus, read_status, timestamp
 from fanfold.client.submission import Submission
-from fanfold.documents.output import open_output
+from fanfold.documents.output import open_output, write_text
 from fanfold.documents.rows import ReadReport, Row
 from fanfold.errors import InputError, JobNotFound, StoreError
-from fanfold.schedules.destinations import check_destinations, fill, make_folders, write_reduced
+from fanfold.schedules.destinations import check_destinations, fill, make_folders
 from fanfold.schedules.errand import Errand
 from fanfold.schedules.seen import SeenRows
 from fanfold.schedules.state import NOTHING_NEW, Run, Schedule, ScheduleTable
@@ -195,7 +194,8 @@ class SlotRun:
         if definition.out and (ran_out or (is_kept and status.rows.ok + status.rows.failed)):
             self._write(status.id, written := self._path(definition.out, status.id))
         if definition.reduce_out and status.metadata.get("reduced"):
-            write_reduced(status, Path(self._path(definition.reduce_out, status.id)))
+            path = self._path(definition.reduce_out, status.id)
+            write_text(path, reduced_text(status, path))
         self.errand.call(self._read)
         if is_kept:
             seen.enter_job(status.id, self.errand)

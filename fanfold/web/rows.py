@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 
 from fanfold import codec
 from fanfold.client.estimate import preview_prompts
-from fanfold.client.results import RowResult, _row_result
-from fanfold.client.status import cost_of, find_job
+from fanfold.client.results import RowResult, row_result
+from fanfold.client.status import find_job
 from fanfold.store.interface import Store
 from fanfold.values import to_json_value
 from fanfold.web import shapes
@@ -28,18 +28,7 @@ async def _read_row(store: Store, job_id: str, position: int) -> RowResult:
     [outcome], [tally] = await asyncio.gather(
         store.outcomes(job_id, position, position + 1), store.tallies(job_id, position, position + 1)
     )
-    if outcome:
-        return _row_result(position, outcome, tally)
-    return RowResult(
-        None,
-        "pending",
-        consumed_usage=tally.usage,
-        cached_usage=tally.cached_usage,
-        unknown_attempts=tally.unknown,
-        cost=cost_of(tally),
-        attempts=tally.notes,
-        position=position,
-    )
+    return row_result(position, outcome, tally)
 
 
 def _summary(row: RowResult, characters: int | None = None) -> dict[str, Any]:
