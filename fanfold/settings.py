@@ -25,7 +25,7 @@ def _lower(value: Any) -> Any:
 
 Names = Annotated[list[str], NoDecode, BeforeValidator(_as_list)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Price = Annotated[float, Field(ge=0, le=100_000, allow_inf_nan=False)]
 
 
 class _Table(BaseModel):

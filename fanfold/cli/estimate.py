@@ -60,14 +60,16 @@ def estimate(
     if as_json:
         print_json(found.to_json())
     else:
-        print(_in_words(found))
+        print(_in_words(found, batch=batch))
 
 
-def _in_words(found: Estimate) -> str:
+def _in_words(found: Estimate, *, batch: bool) -> str:
     from fanfold.client.status import money
 
     time = "unknown: give --rpm or --tpm, or measure it with --sample N"
-    if found.seconds is not None:
+    if batch:
+        time = "up to a day for each round of queries"
+    elif found.seconds is not None:
         time = f"about {datetime.timedelta(seconds=round(found.seconds))}"
     lines = [
         f"Rows:     {found.rows:,}" + f", measured on {found.sampled_rows:,}" * bool(found.sampled_rows),

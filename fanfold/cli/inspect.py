@@ -98,7 +98,7 @@ def jobs(
         [
             *(job.id, job.metadata["name"], state(job), job.metadata["createdAt"][:19].replace("T", " ")),
             *(f"{job.rows.ok:,}/{job.rows.total:,}", f"{job.rows.failed:,}"),
-            *(f"{job.consumed_usage.total_tokens:,}", money(job.cost)),
+            *(f"{job.consumed_usage.total_tokens:,}", money(job.cost) + " + unknown" * bool(job.unknown_attempts)),
         ]
         for job in found
     ]
@@ -114,7 +114,7 @@ def workers(as_json: AsJson = False) -> None:
     rows = [
         [
             *(each["id"], each["host"], str(each["pid"]), f"{each['inFlight']}/{each['slots']}", str(each["rows"])),
-            "stopping" if each["stopping"] else "working",
+            "stopping" if each["stopping"] else "working" if each["rows"] else "idle",
         ]
         for each in found
     ]

@@ -170,7 +170,7 @@ class AsyncClient:
             await handle.resume(**dataclasses.asdict(submission.options))
             done = f"{record.ok + record.failed:,} of {record.total:,} rows are already saved"
             submission.notes.append(f"Continuing job {handle.id}: {done}.")
-        handle.notes = submission.notes
+        handle.notes = list(dict.fromkeys(submission.notes + handle.notes))
         return handle
 
     async def _keep_running(self, record: JobRecord, on_end: Callable[[], None] | None = None) -> bool:

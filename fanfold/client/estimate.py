@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from fanfold import codec
 from fanfold.client.options import RunOptions
 from fanfold.client.rehearsal import USUAL_REPLY_TOKENS, Sent, rehearse
-from fanfold.client.status import find_job
+from fanfold.client.status import find_job, money
 from fanfold.client.submission import Submission
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import open_driver
@@ -27,6 +27,7 @@ from fanfold.usage import Usage, estimate_tokens, to_dollars
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient
     from fanfold.client.handle import AsyncJobHandle
+    from fanfold.client.results import RowResult
 
 _REHEARSED_ROWS = 300
 # Four characters to a token is right for English prose. Code, numbers and other scripts take more.
@@ -43,9 +44,11 @@ class Estimate:
     cost: tuple[float, float] | None = (0.0, 0.0)
     """The least and most US dollars to expect, or None if a model is unpriced."""
     seconds: float | None = None
-    """None if no limit is known and nothing was measured."""
+    """None for a batch, or if no limit is known and nothing was measured."""
     sampled_rows: int = 0
     notes: list[str] = field(default_factory=list)
+    _characters: int = field(default=0, repr=False)
+    """In the text of all the rows."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -73,7 +76,7 @@ async def estimate(submission: Submission, settings: Settings) -> Estimate:
                 chosen.append(stored)
             elif (place := chance.randrange(rows)) < _REHEARSED_ROWS:
                 chosen[place] = stored
-    found = Estimate(rows)
+    found = Estimate(rows, _characters=size)
     if not rows:
         return found
     rehearsal = await rehearse(submission.plan, chosen, settings)
@@ -94,6 +97,15 @@ async def estimate(submission: Submission, settings: Settings) -> Estimate:
             f"{rehearsal.cut_short:,} of the {len(chosen):,} rows rehearsed did not get to their end, so the job may "
             f"send more; --sample measures it. {rehearsal.first_error}".rstrip()
         )
+    return _concluded(found, submission.options)
+
+
+def _concluded(found: Estimate, options: RunOptions) -> Estimate:
+    if options.batch:
+        found.seconds = None
+    if options.budget is not None and found.cost and found.cost[1] > options.budget:
+        verb = "will" if found.cost[0] > options.budget else "may"
+        found.notes.append(f"The job {verb} pause at its budget of {money(options.budget)}.")
     return found
 
 
@@ -159,21 +171,19 @@ async def measure(rehearsed: Estimate, sample: AsyncJobHandle, submission: Submi
         round(usage.prompt_tokens * scale),
         round(usage.completion_tokens * scale),
     )
-    driver = _priced_driver(submission.job.model_names[0], settings) if submission.job.model_names else None
-    reused = [_cost(driver, [each.cached_usage], RunOptions()) if driver else 0.0 for each in results]
-    if status.cost is None or None in reused:
-        found.cost = None
+    if status.unknown_attempts:
+        found.cost = rehearsed.cost
+        found.notes.append(
+            f"{status.unknown_attempts:,} of the sample's attempts brought back no usage, so the tokens are too few "
+            "and the cost is not measured."
+        )
     else:
-        costs = [(each.cost or 0) + (saved or 0) for each, saved in zip(results, reused, strict=True)]
-        total = sum(costs) * scale * (0.5 if options.batch else 1)
-        # Two standard errors, of the rows that were not sampled.
-        spread = statistics.stdev(costs) if len(costs) > 1 else costs[0] / 2
-        margin = 2 * spread * math.sqrt(rehearsed.rows * (scale - 1)) * (0.5 if options.batch else 1)
-        found.cost = max(0.0, total - margin), total + margin
+        found.cost = await _measured_cost(rehearsed, sample, results, submission, settings)
+    driver = _priced_driver(submission.job.model_names[0], settings) if submission.job.model_names else None
     if driver:
         _add_time(found, found.queries, round(usage.total_tokens * scale), driver.limits.rpm, driver.limits.tpm)
     _add_time(found, found.queries, round(usage.total_tokens * scale), options.rpm, options.tpm)
-    if not status.metadata["cacheHits"]:
+    if not status.metadata["cacheHits"] and not options.batch:
         started, finished = (datetime.datetime.fromisoformat(status.metadata[at]) for at in ("startedAt", "finishedAt"))
         slots = options.concurrency or EMBEDDED_CONCURRENCY
         waves = math.ceil(rehearsed.rows / slots) / math.ceil(len(results) / slots)
@@ -183,7 +193,35 @@ async def measure(rehearsed: Estimate, sample: AsyncJobHandle, submission: Submi
         found.notes.append(f"{status.rows.failed:,} of the sampled rows failed: {status.errors[0]['message']}")
     if submission.job.has_reduce:
         found.notes.append("The reduce step was not run, and is not included.")
-    return found
+    return _concluded(found, options)
+
+
+async def _measured_cost(
+    rehearsed: Estimate, sample: AsyncJobHandle, results: list[RowResult], submission: Submission, settings: Settings
+) -> tuple[float, float] | None:
+    store, scale = sample._store, rehearsed.rows / len(results)
+    reused = reused_tokens = dearest_token = 0.0
+    for model, tally in (await store.usage_by_model(sample.id)).items():
+        driver = submission.job.live_drivers.get(model) or _priced_driver(model, settings)
+        cached, hits = tally.cached_usage, tally.cache_hits or 1
+        # A price can depend on a request's size, so it is the average hit that is priced.
+        hit = _cost(driver, [Usage(cached.prompt_tokens // hits, cached.completion_tokens // hits)], RunOptions())
+        thousand = _cost(driver, [Usage(1000, 0)], RunOptions())
+        if tally.unpriced or hit is None or thousand is None:
+            return None
+        reused, reused_tokens = reused + hit * tally.cache_hits, reused_tokens + cached.total_tokens
+        dearest_token = max(dearest_token, thousand / 1000)
+    costs = [(each.cost or 0) + reused * each.cached_usage.total_tokens / (reused_tokens or 1) for each in results]
+    # Two standard errors, of the rows that were not sampled.
+    spread = statistics.stdev(costs) if len(costs) > 1 else costs[0] / 2
+    total, margin = sum(costs) * scale, 2 * spread * math.sqrt(rehearsed.rows * (scale - 1))
+    # A sample's spread says nothing of a few long rows that it missed, but their length is known.
+    sampled = sum(
+        _text_size(stored) for stored, _ in await store.load_rows(sample.id, [each.position for each in results])
+    )
+    missed = max(0, rehearsed._characters - scale * sampled) / 4 * _MOST_PROMPT * dearest_token
+    share = 0.5 if submission.options.batch else 1
+    return share * max(0.0, total - margin), share * (total + max(margin, missed))
 
 
 async def preview_prompts(client: AsyncClient, job_id: str, position: int) -> list[dict[str, Any]]:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from fanfold import codec
-from fanfold.client.options import BUDGET_CAP_NOTE, RunOptions
+from fanfold.client.budget import budget_notes, check_priced, uncounted_notes
+from fanfold.client.options import RunOptions
 from fanfold.client.results import RowResult, result_pages
 from fanfold.client.status import JobStatus, find_job, read_status, read_tool_calls
-from fanfold.client.submission import check_priced
 from fanfold.documents.output import carried, check_carry, open_output
 from fanfold.documents.rows import Row
 from fanfold.drivers.options import check_options
@@ -184,8 +184,7 @@ class AsyncJobHandle:
         if options.budget is not None and record.budget == NO_BUDGET:
             plan = Plan.decode(await self._store.spec(self.id))
             check_priced(plan.model_names, self._client.settings)
-            if "maxTokens" not in {**plan.query, **(query or {})}:
-                self.notes.append(BUDGET_CAP_NOTE)
+            self.notes = budget_notes(plan, query or {}) + await uncounted_notes(self._store, record)
         await self._store.configure_job(self.id, *options.for_job(record, query))
 
     def _cannot(self, done: str, record: JobRecord) -> InputError:

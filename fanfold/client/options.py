@@ -8,16 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fanfold.engine.plan import BUDGET_MAX_TOKENS, EMBEDDED_CONCURRENCY, Controls
+from fanfold.engine.plan import EMBEDDED_CONCURRENCY, Controls
 from fanfold.errors import InputError, suggest
 from fanfold.store.types import NO_BUDGET, JobRecord
 from fanfold.usage import to_picodollars
 
 DEFAULT_MAX_FAILURE_RATE = 0.5
-BUDGET_CAP_NOTE = (
-    f"A budget needs a worst case for each query, so one without maxTokens is sent with {BUDGET_MAX_TOKENS:,}. "
-    "Set `query: {maxTokens: N}` in the job file to change that."
-)
 _RANGES = {
     "concurrency": (1, 100_000),
     "priority": (-10, 10),
@@ -53,7 +49,9 @@ class RunOptions:
             if isinstance(value, bool) or not isinstance(value, int if is_whole else int | float):
                 raise InputError(f"{flag} must be a {'whole ' * is_whole}number.")
             if name in ("rpm", "tpm", "budget") and not 0 < value < most:
-                raise InputError(f"{flag} must be more than zero{'' if math.isinf(most) else f' and under {most:,}'}.")
+                raise InputError(
+                    f"{flag} must be more than zero and {'finite' if math.isinf(most) else f'under {most:,}'}."
+                )
             if not least <= value <= most:
                 raise InputError(f"{flag} must be from {least:,} to {most:,}.")
 
@@ -64,8 +62,9 @@ class RunOptions:
             raise InputError(f"There is no option '{name}'.{suggest(name, known)}")
         return RunOptions(**given)
 
-    def for_new_job(self, *, on_cluster: bool, confined: bool) -> tuple[bytes, int, float]:
-        controls = Controls(concurrency=None if on_cluster else EMBEDDED_CONCURRENCY, confined=confined)
+    def for_new_job(self, *, on_cluster: bool, confined: bool, cache_scope: str) -> tuple[bytes, int, float]:
+        concurrency = None if on_cluster else EMBEDDED_CONCURRENCY
+        controls = Controls(concurrency=concurrency, confined=confined, cache_scope=cache_scope)
         return self._over(controls, NO_BUDGET, DEFAULT_MAX_FAILURE_RATE)
 
     def for_job(self, record: JobRecord, query: Mapping[str, Any] | None = None) -> tuple[bytes, int, float]:

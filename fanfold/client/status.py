@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import datetime
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -85,6 +86,8 @@ def cost_of(*tallies: Tally) -> float | None:
 def money(dollars: float | None) -> str:
     if dollars is None:
         return "unpriced"
+    if 0 < dollars < 1e-6:
+        return "under $0.000001"
     return f"${dollars:,.2f}" if dollars >= 10 or dollars == round(dollars, 2) else f"${dollars:.6f}".rstrip("0")
 
 
@@ -181,12 +184,26 @@ async def _waiting_for(store: Store, record: JobRecord, status: JobStatus) -> li
             for batch in await open_batches(store)
             if batch.job == record.id
         ]
+        if needed := _budget_for_one_round(record):
+            reasons.append("budget")
+            status.metadata["note"] = (
+                f"The budget has room for the worst cases of {record.in_flight:,} of {record.batch_asks:,} requests. "
+                f"The rest wait for further rounds. To send them now: fanfold resume {record.id} --budget {needed:.2f}"
+            )
     if record.tool_asks:
         reasons.append("tools")
     if record.in_flight and not record.batch_asks:
         reasons.append("replies")
     status.metadata["waitingQueries"] = dict(waits)
     return reasons or ["a free worker" if store.on_cluster else "rows at work"] if runners else [NO_WORKERS, *reasons]
+
+
+def _budget_for_one_round(record: JobRecord) -> float:
+    """In dollars, if the budget holds batch requests back and they are like those that were sent."""
+    if record.budget == NO_BUDGET or not 0 < record.in_flight < record.batch_asks:
+        return 0
+    needed = record.spent + record.reserved * record.batch_asks // record.in_flight
+    return math.ceil(to_dollars(needed) * 105) / 100 if needed > record.budget else 0
 
 
 def _why_paused(record: JobRecord, status: JobStatus) -> str:
@@ -197,7 +214,8 @@ def _why_paused(record: JobRecord, status: JobStatus) -> str:
             held = f", and {money(to_dollars(record.reserved))} is held for unknown attempts" if record.reserved else ""
             return (
                 f"It has spent {money(to_dollars(record.spent))} of its {money(to_dollars(record.budget))} budget"
-                f"{held}, and the worst case of the next query does not fit. {saved} "
+                f"{held}, and the worst case of the next query, {money(to_dollars(int(record.reason)))}, "
+                f"does not fit. {saved} "
                 f"To go on: {resume} --budget HIGHER_TOTAL"
             )
         case "tools":

@@ -7,10 +7,11 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
 from fanfold import codec
-from fanfold.client.options import BUDGET_CAP_NOTE, RunOptions
+from fanfold.client.budget import budget_notes, check_priced
+from fanfold.client.options import RunOptions
 from fanfold.documents.output import check_carry
 from fanfold.documents.rows import Row
-from fanfold.drivers.providers import is_priced, open_driver
+from fanfold.drivers.providers import open_driver
 from fanfold.engine.plan import Plan
 from fanfold.errors import InputError, StoreError
 from fanfold.jobs import Job
@@ -20,17 +21,6 @@ from fanfold.store.interface import Store
 _PAGE_ROWS, _PAGE_BYTES = 2000, 2 * 2**20
 # Redis's bookkeeping for a row, its usage, and an answer of a few hundred characters.
 _BYTES_PER_ROW = 700
-
-
-def check_priced(model_names: Iterable[str], settings: Settings) -> None:
-    for name in model_names:
-        if not is_priced(name, settings):
-            provider, _, model = name.partition("/")
-            raise InputError(
-                f"--budget cannot hold, because {name} is unpriced. In fanfold.toml, under "
-                f'[providers.{provider}.models."{model}"], '
-                "set prices = {input = USD, output = USD} per million tokens."
-            )
 
 
 def _no_batches(name: str) -> InputError:
@@ -58,6 +48,7 @@ class Submission:
         self.total = 0
         self.carry: Sequence[str] = ()
         """Columns that the results will copy from the input. The first row must have them."""
+        self.cache_scope = ""
         self.notes: list[str] = []
         """Sentences for the user."""
         self._store = store
@@ -87,15 +78,14 @@ class Submission:
             for name in names:
                 if open_driver(name, settings).batches is None and self.options.batch:
                     raise _no_batches(name)
-        if self.options.budget is not None:
-            check_priced(names, settings)
-            if "maxTokens" not in self.job.query:
-                self.notes.append(BUDGET_CAP_NOTE)
         if self.options.batch:
             for name in self.job.model_names:
                 if name == "echo" or (name.startswith("local/") and "local" not in settings.providers):
                     raise _no_batches(name)
             self.notes.append("The job goes through the provider's Batch API. Each round of queries may take a day.")
+        if self.options.budget is not None:
+            check_priced(names, settings)
+            self.notes += budget_notes(self.plan, {})
 
     async def open(self) -> None:
         self._check_models()
@@ -142,7 +132,9 @@ class Submission:
                 f"The job's {self.total:,} rows need about {self._bytes / 2**20:,.1f} MB of Redis's memory, and "
                 f"{self._room / 2**20:,.1f} MB can be spared. Raise maxmemory, delete old jobs, or split the input."
             )
-        controls = self.options.for_new_job(on_cluster=self._store.on_cluster, confined=self._confined)
+        controls = self.options.for_new_job(
+            on_cluster=self._store.on_cluster, confined=self._confined, cache_scope=self.cache_scope
+        )
         fingerprint = codec.digest([self.plan, self._confined, self._distinct, self._rows_hash.digest()])
         job_id = await self._store.seal_job(self.id, fingerprint, self.total, *controls)
         if not job_id:

@@ -119,7 +119,10 @@ class Batches(ABC):
         except DriverError as error:
             if error.kind != "model":
                 raise
-            message = f"The provider has no batch {batch_id}: it is too old, or belongs to another key's account."
+            message = (
+                f"The provider has no batch {batch_id}: it is too old, or belongs to another key's account. "
+                "If no key can reach it, cancel the job and run it again."
+            )
             raise DriverError(message, fault="account", kind="batch-missing") from None
 
     async def _recent(self, since: float) -> AsyncIterator[Any]:

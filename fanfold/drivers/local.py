@@ -50,7 +50,9 @@ class LocalDriver(FreeDriver):
 
     def __init__(self, model: str, settings: ProviderSettings | None = None) -> None:
         if not all(map(importlib.util.find_spec, ("mistralrs", "huggingface_hub"))):
-            raise InputError(f"The model local/{model} needs an extra. Install it with: pip install 'fanfold[local]'")
+            raise InputError(
+                f'The model local/{model} needs an extra. In a clone of fanfold, run: pip install ".[local]"'
+            )
         settings = settings or ProviderSettings()
         given = settings.limits_of(model)
         self.model = model

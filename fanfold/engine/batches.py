@@ -14,13 +14,14 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from fanfold import codec
 from fanfold.drivers.base import Driver
-from fanfold.engine.journal import batch_answer
+from fanfold.engine.journal import OUTDATED, batch_answer
 from fanfold.engine.plan import Stored
 from fanfold.engine.runner import Runner
+from fanfold.engine.servers import PATIENCE_IF_NEVER_HEARD
 from fanfold.errors import DriverError, InputError
 from fanfold.messages import Reply, Request
 from fanfold.store.interface import Store
@@ -37,6 +38,7 @@ _CREATION_SECONDS = 5.0
 _LONGEST_POLL_SECONDS = 60.0
 _RETRY_SECONDS = 5.0
 _PAGE = 500
+_NOT_SENT = Bill(NO_USAGE, 0, "batch: not sent")
 
 log = logging.getLogger("fanfold")
 
@@ -61,6 +63,7 @@ class _Item(NamedTuple):
     top: int
     reserve: int
     request: dict[str, Any]
+    cache_key: str
 
 
 async def open_batches(store: Store) -> list[Batch]:
@@ -74,6 +77,10 @@ class Courier:
         self._tending: set[str] = set()
         self._not_before: dict[str, float] = {}
         self._most_requests: dict[str, int] = {}
+        self._failing_since: dict[str, float] = {}
+        self._revisions: dict[str, int] = {}
+        """Of each job's controls at its last round."""
+        self._heard = False
 
     async def keep_going(self) -> None:
         only = self._runner.only_job
@@ -96,11 +103,27 @@ class Courier:
                     await self._tend(job)
         except (DriverError, InputError) as error:
             self._not_before[job] = time.monotonic() + _RETRY_SECONDS
-            log.info("The Batch API: %s", error, extra={"where": {"job": job}})
-            if self._runner.only_job in ("", job) and (isinstance(error, InputError) or error.fault == "account"):
+            is_ours = self._runner.only_job in ("", job)
+            level = logging.WARNING if is_ours and job not in self._failing_since else logging.INFO
+            if is_ours and (isinstance(error, InputError) or self._is_hopeless(job, error)):
+                level = logging.INFO
+                self._failing_since.pop(job, None)
                 await self._store.pause_job(job, getattr(error, "kind", "key"), str(error))
+            log.log(level, "The Batch API: %s", error, extra={"where": {"job": job}})
         finally:
             self._tending.discard(job)
+
+    def _is_hopeless(self, job: str, error: DriverError) -> bool:
+        seconds = time.monotonic() - self._failing_since.setdefault(job, time.monotonic())
+        patience = self._runner.settings.outage_seconds
+        if error.fault == "unreachable" and not self._heard:
+            patience = min(patience, PATIENCE_IF_NEVER_HEARD)
+        # An account's queue can be full for as long as a batch takes.
+        return error.fault == "account" or (error.fault != "rate-limit" and seconds >= patience)
+
+    def _answered(self, job: str) -> None:
+        self._heard = True
+        self._failing_since.pop(job, None)
 
     @contextlib.asynccontextmanager
     async def _turn(self, job: str) -> AsyncIterator[bool]:
@@ -123,17 +146,24 @@ class Courier:
     async def _tend(self, job: str) -> None:
         batches = [batch for batch in await open_batches(self._store) if batch.job == job]
         for batch in batches:
-            await self._follow(batch, [each.id for each in batches if each.id])
+            try:
+                await self._follow(batch, [each.id for each in batches if each.id])
+            except DriverError as error:
+                record = await self._store.job(job)
+                if error.kind != "batch-missing" or (record and record.status not in FINISHED):
+                    raise
+                await self._release(batch, Bill(None, 0, "unknown: the provider has lost its batch"))
         record, batches = (
             await self._store.job(job),
             [each for each in await open_batches(self._store) if each.job == job],
         )
         if record is None or record.status != "running" or record.ready or record.running:
             return
-        # Under a budget, what did not fit has to wait until the batches that hold the money have settled.
-        has_room = record.budget == NO_BUDGET or not batches
+        # Under a budget, what did not fit waits until it is raised or the batches that hold it have settled.
+        has_room = record.budget == NO_BUDGET or not batches or self._revisions.get(job) != record.revision
         is_ours = self._runner.only_job in ("", job) and not self._runner.stopping
         if is_ours and has_room and record.batch_asks > sum(batch.size for batch in batches):
+            self._revisions[job] = record.revision
             await self._send_round(record, batches)
 
     def _api(self, model: str) -> tuple[Driver, Batches]:
@@ -164,6 +194,10 @@ class Courier:
             model, body = asked["model"], asked["body"]
             driver, api = self._api(model)
             reserve = 0
+            if record.budget != NO_BUDGET and not asked["hasBudget"]:
+                outdated = DriverError("The job has a budget now, so the request is made anew.", kind=OUTDATED)
+                await self._store.answer(record.id, "batch", ask.id, batch_answer(outdated))
+                continue
             if record.budget != NO_BUDGET and (reserve := asked["reserve"]) == UNPRICED:
                 raise InputError(f"The job has a budget, but {driver.name} is unpriced. Set its prices.")
             most = self._most_requests.get(record.id, api.most_requests)
@@ -171,7 +205,7 @@ class Courier:
                 sizes[model] = 0
                 if not await self._send(record, model, groups.pop(model)):
                     return
-            groups[model].append((_Item(ask.id, asked["top"], reserve, asked["request"]), body))
+            groups[model].append((_Item(ask.id, asked["top"], reserve, asked["request"], asked["cacheKey"]), body))
             sizes[model] += api.size_of(body)
         for model, group in groups.items():
             if not await self._send(record, model, group):
@@ -204,6 +238,7 @@ class Courier:
             if error.fault != "transient":
                 await self._fail(creating, error)
             raise
+        self._answered(record.id)
         return len(admitted) == len(group)
 
     # Following
@@ -233,6 +268,7 @@ class Courier:
         if now - batch.polled < min((now - batch.since) / 10, _LONGEST_POLL_SECONDS):
             return None
         state = await api.poll(batch.id)
+        self._answered(batch.job)
         batch = await self._save(replace(batch, status=state.status, done=state.succeeded + state.failed, polled=now))
         if state.error:
             await self._fail(batch, state.error)
@@ -254,6 +290,9 @@ class Courier:
                 if (item := items.pop(custom_id, None)) is None:
                     continue
                 saving.append(self._settle(batch, item, _bill(driver, result)))
+                if batch.cancelled and item.cache_key and _is_whole(result):
+                    # No row will take it, but it is paid for. A job that finds it there checks it first.
+                    saving.append(self._runner.cache(batch.job, item.cache_key, result))
                 if isinstance(result, DriverError) and result.fault == "account":
                     # The ask stays open, and goes out again once the job is resumed.
                     stop = result
@@ -281,9 +320,8 @@ class Courier:
             self._most_requests[batch.job] = max(1, batch.size // 2)
         await self._release(batch)
 
-    async def _release(self, batch: Batch) -> None:
-        not_sent = Bill(NO_USAGE, 0, "batch: not sent")
-        await asyncio.gather(*(self._settle(batch, item, not_sent) for item in await self._items(batch)))
+    async def _release(self, batch: Batch, bill: Bill = _NOT_SENT) -> None:
+        await asyncio.gather(*(self._settle(batch, item, bill) for item in await self._items(batch)))
         await self._close(batch)
 
     def _settle(self, batch: Batch, item: _Item, bill: Bill) -> Awaitable[int]:
@@ -302,6 +340,10 @@ def _claim(batch: Batch) -> Claim:
 
 def _attempt(batch: Batch, item: _Item) -> Attempt:
     return Attempt(f"{batch.tag}.{item.ask}", item.top, batch.model, item.reserve)
+
+
+def _is_whole(result: Reply | DriverError) -> TypeGuard[Reply]:
+    return isinstance(result, Reply) and result.finish_reason in ("stop", "tool_calls")
 
 
 def _bill(driver: Driver, result: Reply | DriverError) -> Bill:

@@ -75,8 +75,9 @@ class Exchange:
     async def _admit(self, cache_key: str) -> bytes:
         """Wait until the attempt holds a slot and a server and is marked as in flight, unless the cache answers."""
         line, servers = self.line, self.provider.servers
+        begun = bool(self.row.journal) or self.row.top != self.row.claim.row
         if line:
-            await self._wait(line.join())
+            await self._wait(line.join(begun=begun))
         while True:
             await self.runner.slots.take()
             if self.row.stopping or self.row.halted:
@@ -84,7 +85,7 @@ class Exchange:
                 raise HandBack
             if (server := servers.take(self.query.spells)) is None:
                 self.runner.slots.free()
-                await self._wait(line.turn_back("provider outage", servers.seconds_to_probe()))
+                await self._wait(line.turn_back("provider outage", servers.seconds_to_probe(), begun=begun))
                 continue
             self.server = server
             self.row.working += 1
@@ -98,7 +99,7 @@ class Exchange:
                 line.advance(2 if cached else int(amount))
                 return cached
             if verdict in _WAITS:
-                await self._wait(line.turn_back(_WAITS[verdict], amount or 1.0))
+                await self._wait(line.turn_back(_WAITS[verdict], amount or 1.0, begun=begun))
             else:
                 await self.job.refresh()
                 if verdict is Verdict.STOPPED:
@@ -172,6 +173,9 @@ class Exchange:
         self.runner.measures.count(driver.name, error.kind, seconds, error.usage, cost)
         query.consumed += error.usage or NO_USAGE
         corrections: list[tuple[str, float]] = []
+        if error.fault == "account" and servers.has_healthy_besides(self.server):
+            # It may be this server alone that lacks the model or refuses the key.
+            error.fault = "unreachable"
         if error.fault == "rate-limit":
             self.server.answered(number)
             if limiter.refused(error, job.controls) > self.runner.settings.outage_seconds:

@@ -9,6 +9,9 @@ from fanfold.errors import DriverError
 from fanfold.messages import Reply
 from fanfold.usage import Usage
 
+OUTDATED = "outdated"
+"""The kind of error that has a query make its batch request anew, at no cost to its attempts."""
+
 
 class Entry(NamedTuple):
     kind: Literal["value", "reply", "failure"]

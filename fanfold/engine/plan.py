@@ -43,6 +43,8 @@ class Controls(Stored):
     tpm: float | None = None
     priority: int = 0
     cache: bool = True
+    cache_scope: str = ""
+    """Only jobs of the same scope share cached answers."""
     confined: bool = False
     query: dict[str, Any] = field(default_factory=dict)
     """Options given to `retry`, which win over all others."""

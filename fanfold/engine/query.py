@@ -14,7 +14,7 @@ from fanfold import codec
 from fanfold.drivers.base import Call, Driver
 from fanfold.engine.clock import Clock
 from fanfold.engine.exchange import Exchange
-from fanfold.engine.journal import Entry, batch_result, reply_from_data, reply_to_data
+from fanfold.engine.journal import OUTDATED, Entry, batch_result, reply_from_data, reply_to_data
 from fanfold.engine.plan import BUDGET_MAX_TOKENS
 from fanfold.engine.row import HandBack, Row
 from fanfold.engine.servers import Spell
@@ -214,15 +214,18 @@ class Query:
         # The closing step has options of its own, and inherits none.
         inherited = job.plan.query if self.row.top != CLOSING_ROW else {}
         options = {**inherited, **request.options, **job.controls.query}
-        if job.record.budget != NO_BUDGET and request.embed is None:
-            options.setdefault("maxTokens", BUDGET_MAX_TOKENS)
         self.revision = job.record.revision
         request = Request(request.messages, options, request.schema, request.embed, request.keep_raw)
         body = self.driver.encode(request)
-        key = (self.driver.name, self.driver.servers, self.path, body, request.keep_raw)
-        self.cache_key = codec.digest(key) if job.controls.cache else ""
+        key = (job.controls.cache_scope, self.driver.name, sorted(self.driver.servers), self.path, request.keep_raw)
+        self.cache_key = codec.digest((*key, body)) if job.controls.cache else ""
+        # A budget's own cap stays out of the key: a reply that it did not cut off is the same without it.
+        needs_cap = job.record.budget != NO_BUDGET and request.embed is None and "maxTokens" not in options
+        if needs_cap:
+            options["maxTokens"] = BUDGET_MAX_TOKENS
         if self._follow_up:
             request.messages = [*request.messages, *self._follow_up]
+        if needs_cap or self._follow_up:
             body = self.driver.encode(request)
         return Call(request, body, on_text=self.on_text)
 
@@ -249,8 +252,7 @@ class Query:
             self._report(failure.error.message)
             raise
         if self.cache_key:
-            most_bytes = int(job.runner.settings.cache_megabytes * 2**20)
-            job.store.put_cached(job.id, self.cache_key, codec.encode(reply_to_data(reply)), most_bytes)
+            job.runner.cache(job.id, self.cache_key, reply)
         return answer
 
     def received(self, reply: Reply) -> bytes:
@@ -291,12 +293,13 @@ class Query:
             worst = self.driver.worst_cost(call.request, call.body, batch=True)
             asked = {"model": self.driver.name, "top": row.top, "body": call.body, "request": request}
             asked["reserve"] = UNPRICED if worst is None else worst
+            asked |= {"hasBudget": row.job.record.budget != NO_BUDGET, "cacheKey": self.cache_key}
             if not await store.ask(row.claim, "batch", ask_id, codec.encode(asked)):
                 raise HandBack
             raise AwaitBatch
         result = batch_result(codec.decode(answer))
         if isinstance(result, DriverError):
-            self.attempts += 1
+            self.attempts += result.kind != OUTDATED
             self.exchanges += 1
             raise result
         await row.save(self.path, Entry.decode(self.received(result)))

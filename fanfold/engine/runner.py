@@ -11,13 +11,14 @@ import re
 import secrets
 import socket
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fanfold import codec
 from fanfold.drivers.base import Driver
 from fanfold.drivers.transport import pool_in_use
 from fanfold.engine.job import OpenJob, OpenMap
+from fanfold.engine.journal import reply_to_data
 from fanfold.engine.lease import Lease
 from fanfold.engine.limiter import Limiter
 from fanfold.engine.maps import Outcome, as_row_error, id_of, run_to_outcome
@@ -30,6 +31,7 @@ from fanfold.engine.servers import Servers
 from fanfold.engine.suspects import FATAL_CRASHES, Suspects
 from fanfold.engine.waiting import Slots
 from fanfold.errors import FanfoldError, RowError
+from fanfold.messages import Reply
 from fanfold.settings import Settings
 from fanfold.store.interface import Store
 from fanfold.store.types import Claim, ClaimedRow
@@ -180,6 +182,10 @@ class Runner:
             patience = 0.0 if self.direct else self.settings.outage_seconds
             self._providers[key] = Provider(Limiter(self.store, driver), Servers(driver.servers, patience))
         return self._providers[key]
+
+    def cache(self, job_id: str, key: str, reply: Reply) -> Awaitable[int]:
+        most_bytes = int(self.settings.cache_megabytes * 2**20)
+        return self.store.put_cached(job_id, key, codec.encode(reply_to_data(reply)), most_bytes)
 
     def next_attempt_id(self) -> str:
         return f"{self._name}.{next(self._attempt_numbers)}"

@@ -11,7 +11,7 @@ from fanfold.errors import DriverError
 _FAILURES_IN_A_ROW = 5
 _FIRST_PROBE_SECONDS, _LONGEST_PROBE_SECONDS = 0.5, 4.0
 # A server that has never answered is more likely mistyped than down.
-_PATIENCE_IF_NEVER_HEARD = 30.0
+PATIENCE_IF_NEVER_HEARD = 30.0
 
 
 @dataclass(slots=True)
@@ -100,6 +100,9 @@ class Servers:
         tried = {spell.server for spell in spells}
         return [server for server in self._all if not server.down_since and server not in tried]
 
+    def has_healthy_besides(self, server: Server) -> bool:
+        return bool(self._untried([server.spell]))
+
     def seconds_to_probe(self) -> float:
         return min(server.next_probe for server in self._all) - time.monotonic()
 
@@ -109,6 +112,6 @@ class Servers:
         return all(
             server.down_since
             and now - server.down_since
-            >= min(self._patience, self._patience if server.heard else _PATIENCE_IF_NEVER_HEARD)
+            >= min(self._patience, self._patience if server.heard else PATIENCE_IF_NEVER_HEARD)
             for server in self._all
         )

@@ -43,38 +43,42 @@ class Slots:
 
 
 class Line:
-    """Queries that the same gates turned away. Only the head asks the store again, so a long line costs nothing."""
+    """Queries that the same gates turned away. Only the head asks the store again, so a long line costs nothing.
+
+    Those of rows that have `begun` go first, so that a budget or a limit is spent on finishing rows.
+    """
 
     def __init__(self) -> None:
         self.reason = ""
-        self._waiters: deque[asyncio.Future[None]] = deque()
+        self._begun: deque[asyncio.Future[None]] = deque()
+        self._fresh: deque[asyncio.Future[None]] = deque()
         self._timer: asyncio.TimerHandle | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._waiters)
+        return bool(self._begun or self._fresh)
 
     def __len__(self) -> int:
-        return sum(not waiter.done() for waiter in self._waiters)
+        return sum(not waiter.done() for waiter in (*self._begun, *self._fresh))
 
-    def join(self) -> asyncio.Future[None]:
+    def join(self, *, begun: bool) -> asyncio.Future[None]:
         waiter = asyncio.get_running_loop().create_future()
-        self._waiters.append(waiter)
+        (self._begun if begun else self._fresh).append(waiter)
         return waiter
 
-    def turn_back(self, reason: str, seconds: float = _LONGEST_WAIT) -> asyncio.Future[None]:
+    def turn_back(self, reason: str, seconds: float, *, begun: bool) -> asyncio.Future[None]:
         """Wait at the head, to try again in `seconds` or when the line is advanced."""
         waiter = asyncio.get_running_loop().create_future()
-        self._waiters.appendleft(waiter)
+        (self._begun if begun else self._fresh).appendleft(waiter)
         self.reason = reason
         self._wake_in(seconds)
         return waiter
 
     def advance(self, count: int = 1) -> None:
-        while count and self._waiters:
-            if not (waiter := self._waiters.popleft()).done():
+        while count and self:
+            if not (waiter := (self._begun or self._fresh).popleft()).done():
                 waiter.set_result(None)
                 count -= 1
-        if self._waiters and self._timer is None:
+        if self and self._timer is None:
             self._wake_in(_LONGEST_WAIT)
 
     def _wake_in(self, seconds: float) -> None:

@@ -28,12 +28,12 @@ from fanfold.errors import InputError, JobNotFound, StoreError
 from fanfold.schedules.destinations import check_destinations, fill, make_folders
 from fanfold.schedules.errand import Errand
 from fanfold.schedules.seen import SeenRows
-from fanfold.schedules.state import NOTHING_NEW, Run, Schedule, ScheduleTable
+from fanfold.schedules.state import CUT_SHORT, NOTHING_NEW, Run, Schedule, ScheduleTable
 from fanfold.store.types import FINISHED, JobRecord
 
 BUDGET_REACHED = "It reached its budget. The rest is left to the schedule's next slot."
 _BUDGET_TOO_SMALL = (
-    "It reached its budget before any row had ended, so the schedule makes no progress. "
+    "It reached its budget before anything could be sent, so the schedule makes no progress. "
     "Raise --budget with `fanfold schedule add --replace`, or lower the job's maxTokens."
 )
 _MOST_TRIES = 5
@@ -76,6 +76,10 @@ def prepare(
         distinct=f"{schedule.id} {slot!r}",
     )
     submission.carry = definition.keep
+    if definition.budget is not None and not definition.cache:
+        # The answers of rows that a budget left half done must reach the next run, and no run after it has caught up.
+        submission.options = dataclasses.replace(submission.options, cache=True)
+        submission.cache_scope = f"{schedule.id} {schedule.cut_short_since or slot!r}"
     return submission
 
 
@@ -181,8 +185,8 @@ class SlotRun:
         else:
             outcome, reason = status.status, status.reason
             if reason == BUDGET_REACHED:
-                outcome = "budget reached"
-                reason = reason if status.rows.ok + status.rows.failed else _BUDGET_TOO_SMALL
+                outcome = CUT_SHORT
+                reason = reason if status.rows.ok + status.rows.failed or status.cost else _BUDGET_TOO_SMALL
             facts = {"job": job.id, "rows": status.rows._asdict(), "cost": status.cost, "out": written}
             await self._close(job.id, outcome, reason, **facts)
 

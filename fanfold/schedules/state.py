@@ -14,7 +14,7 @@ from fanfold.store.interface import Store
 
 _TABLE = "schedules"
 _RESULTS_KEPT = 10
-NOTHING_NEW = "nothing new"
+NOTHING_NEW, CUT_SHORT = "nothing new", "budget reached"
 
 
 class ScheduleNotFound(InputError):
@@ -48,6 +48,8 @@ class Schedule(BaseModel):
     """Every slot up to this instant has been claimed or passed over."""
     triggered: bool = False
     skipped: int = 0
+    cut_short_since: float | None = None
+    """The slot of the first of the latest runs that all reached their budget."""
     runs: list[Run] = Field(default_factory=list)
     results: list[dict[str, Any]] = Field(default_factory=list)
     """The latest to end comes first."""
@@ -64,6 +66,8 @@ class Schedule(BaseModel):
 
     def close(self, run: Run, result: dict[str, Any]) -> None:
         self.runs.remove(run)
+        if result["job"]:
+            self.cut_short_since = (self.cut_short_since or run.slot) if result["status"] == CUT_SHORT else None
         # Quiet slots must not push out the last runs that did something.
         is_repeat = self.results and self.results[0]["status"] == result["status"] == NOTHING_NEW
         self.results = [result, *self.results[bool(is_repeat) :]][:_RESULTS_KEPT]

@@ -110,6 +110,7 @@ class JobRecord:
     status: str
     reason_kind: str
     reason: str
+    """For the kind "budget", the picodollars that did not fit."""
     controls: bytes
     revision: int
     generation: int

@@ -112,3 +112,22 @@ def test_a_lone_row_leaves_a_failing_server_but_fails_if_all_refuse_it(embedded,
 
     assert submit(client, [0], {"model": "fleet/test", **ONE_ATTEMPT}).wait().rows.ok == 1
     assert submit(client, [1], {"model": "fleet/test", **TWO_ATTEMPTS}).wait().rows.failed == 1
+
+
+@pytest.mark.parametrize("fault", [{"models": ["other"]}, {"keys": ["other"]}])
+def test_a_server_that_is_set_up_wrongly_pauses_the_job_only_if_all_are(embedded, servers, fault):
+    client = embedded.client()
+    servers[0].configure(**fault)
+    assert submit(client, 50, {"model": "fleet/test", **ONE_ATTEMPT}).wait().rows.ok == 50
+
+    servers[1].configure(**fault)
+    status = submit(client, range(50, 100), {"model": "fleet/test", **ONE_ATTEMPT}).wait()
+    assert (status.status, status.rows.failed) == ("paused", 0)
+
+
+def test_the_order_of_the_servers_plays_no_part_in_the_cache(embedded, servers):
+    for order in (servers, servers[::-1]):
+        urls = [each.openai_url for each in order]
+        embedded.write("fanfold.toml", f'[providers.fleet]\nbase_url = {urls}\nkey_env = "OPENAI_API_KEY"')
+        embedded.fanfold("run", embedded.job(model="fleet/test"), embedded.rows(5))
+    assert sum(each.bill().requests for each in servers) == 5

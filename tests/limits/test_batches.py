@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.harness import eventually, marker, read_lines
+from tests.harness import eventually, free_port, marker, read_lines
 
 PROTOCOLS = pytest.mark.parametrize("protocol", ["openai", "anthropic"])
 
@@ -91,3 +91,72 @@ def test_a_round_is_split_at_the_providers_limits(embedded, provider, monkeypatc
 
     assert job.wait().rows.ok == 10
     assert [len(batch["custom_ids"]) for batch in provider.batches()] == [4, 4, 2]
+
+
+def batch_states(job):
+    return [batch["status"] for batch in job.status().metadata.get("batches", ())]
+
+
+def test_a_provider_that_cannot_be_reached_pauses_the_job(embedded):
+    embedded.set(outage_seconds=1)
+    env = {"OPENAI_BASE_URL": f"http://127.0.0.1:{free_port()}/v1"}
+
+    run = embedded.fanfold("run", embedded.job(), embedded.rows(3), "--batch", "--json", env=env, expect=4)
+
+    assert "Cannot connect" in run.json["reason"]
+    assert embedded.fanfold("resume", run.json["id"], "--json").json["rows"]["ok"] == 3
+
+
+def test_status_names_the_budget_that_would_end_further_rounds(site, provider):
+    site.settings_file.write_text("[providers.openai]\nprices = {input = 3, output = 15}\n")
+    provider.configure(batch_delay=None)
+    site.start_workers(1)
+    job = site.client().submit({"model": "openai/test", "prompt": "Go."}, list("abcdefghij"), batch=True, budget=0.04)
+    eventually(lambda: batch_states(job) == ["in_progress"])
+
+    note = job.status().metadata["note"]
+    assert "5 of 10 requests" in note
+    job.resume(budget=float(note.rpartition("--budget ")[2]))
+
+    provider.wait_for(batches=2)
+    assert [len(batch["custom_ids"]) for batch in provider.batches()] == [5, 5]
+
+
+def test_a_budget_that_is_given_later_caps_the_requests_that_were_waiting(embedded, provider):
+    embedded.settings_file.write_text("[providers.openai]\nprices = {input = 3, output = 15}\n")
+    provider.configure(credit=0)
+    job = embedded.job(retry={"attempts": 1})
+    paused = embedded.fanfold("run", job, embedded.rows(10), "--batch", "--json", expect=4).json
+    provider.configure(credit=None)
+
+    assert embedded.fanfold("resume", paused["id"], "--budget", 0.5, "--json").json["rows"]["ok"] == 10
+    assert [len(batch["custom_ids"]) for batch in provider.batches()] == [10]
+
+
+def interrupted_batch(site, provider):
+    provider.configure(batch_delay=None)
+    run = site.start("run", site.job(), site.rows(5), "--batch")
+    job = site.client().job(run.job_id)
+    eventually(lambda: batch_states(job) == ["in_progress"])
+    run.kill()
+    return job
+
+
+def test_answers_that_were_billed_before_a_cancel_are_not_paid_for_again(embedded, provider):
+    job = interrupted_batch(embedded, provider)
+    provider.finish_batches()
+
+    eventually(lambda: job.cancel() or job.status().consumed_usage.total_tokens)
+
+    assert embedded.fanfold("run", embedded.job(), embedded.rows(5), "--json").json["rows"]["ok"] == 5
+    assert provider.bill().billed == 5
+
+
+def test_a_batch_that_the_provider_has_lost_says_what_to_do_and_can_be_given_up(embedded, provider):
+    job = interrupted_batch(embedded, provider)
+    provider.reset()
+
+    assert "cancel the job" in embedded.fanfold("resume", job.id, expect=4).stderr
+    embedded.fanfold("cancel", job.id)
+
+    assert (job.status().metadata["inFlight"], job.status().unknown_attempts) == (0, 5)

@@ -204,6 +204,21 @@ async def test_a_run_that_reaches_its_budget_leaves_the_rest_to_the_next_slot(em
         assert (await bench.next_slot())["status"] == ("nothing new" if only_new else "budget reached")
 
 
+async def test_steps_that_a_budget_left_half_done_are_paid_for_once_and_a_new_pass_pays_again(embedded, provider):
+    embedded.settings_file.write_text("[providers.openai]\nprices = {input = 1000, output = 1000}\n")
+    lines = (json.dumps({"id": n, "chunks": [marker(f"{n}-{part}") for part in range(3)]}) for n in range(12))
+    rows = embedded.write("rows.jsonl", "\n".join(lines))
+    async with AsyncClient() as client:
+        bench = Bench(client)
+        await add(bench, embedded, [rows], embedded.job(workflow="concat", query={"maxTokens": 10}), budget=0.4)
+        for passes in (1, 2):
+            results = [await bench.next_slot()]
+            while results[-1]["status"] == "budget reached" and len(results) < 36:
+                results.append(await bench.next_slot())
+            assert len(results) > 2
+            assert (sum(result["rows"]["ok"] for result in results), provider.bill().billed) == (12, 36 * passes)
+
+
 @pytest.mark.parametrize("only_new", [True, False])
 async def test_a_budget_that_no_row_fits_in_does_not_pass_for_progress(bench, embedded, only_new):
     embedded.rows(2)

@@ -77,7 +77,7 @@ function operations.begin_attempt(claim, attempt, revision, wanted, cache_key)
       job.wanted = true
       return {OVER_BUDGET, 0, ''}
     end
-    set_status(job, 'paused', 'budget')
+    set_status(job, 'paused', 'budget', string.format('%.0f', reserve))
     return {STOPPED, 0, ''}
   end
   local verdict, amount, permits = pass_gates(wanted)

@@ -41,7 +41,7 @@ def begin_attempt(
     if job.budget != NO_BUDGET and job.spent + job.reserved + attempt.reserve > job.budget:
         if job.in_flight:
             return Verdict.OVER_BUDGET, 0, b""
-        tx.set_status(job, "paused", "budget")
+        tx.set_status(job, "paused", "budget", str(attempt.reserve))
         return Verdict.STOPPED, 0, b""
     verdict, amount, permits = pass_gates(tx, gates)
     if verdict is not Verdict.ADMITTED:

@@ -16,7 +16,7 @@ export const dateTime = (time) => new Date(time).toLocaleString([], { dateStyle:
 
 export function money(dollars) {
   if (dollars === null) return "unpriced";
-  return (dollars > 0 && dollars < 0.01 ? fractions : cents).format(dollars);
+  return (dollars > 0 && dollars < 0.1 && dollars !== Number(dollars.toFixed(2)) ? fractions : cents).format(dollars);
 }
 
 export function duration(seconds) {

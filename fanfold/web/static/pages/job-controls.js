@@ -7,7 +7,7 @@ import { ask, field, toast } from "../parts.js";
 
 const FORMATS = { jsonl: "JSON Lines", csv: "CSV", xlsx: "Excel", parquet: "Parquet", json: "JSON", tsv: "TSV" };
 
-const number = (name, step = "any") => h("input", { name, type: "number", min: 0, step });
+const number = (name, attributes) => h("input", { name, type: "number", min: 0, step: "any", ...attributes });
 const given = (text) => (text ? Number(text) : undefined);
 
 async function control(job, verb, body) {
@@ -16,9 +16,10 @@ async function control(job, verb, body) {
 }
 
 async function resume(job) {
-  if (job.waitingFor.includes("budget")) {
+  if (job.status === "paused" && job.waitingFor.includes("budget")) {
     const hint = `It is ${money(job.metadata.budget)} now, and ${money(job.cost)} is spent.`;
-    const form = await ask("Raise the budget", field("New total, in US dollars", number("budget"), hint), "Resume");
+    const total = number("budget", { required: true, min: job.metadata.budget });
+    const form = await ask("Raise the budget", field("New total, in US dollars", total, hint), "Resume");
     if (form) await control(job, "resume", { budget: given(form.budget) });
   } else if (job.waitingFor.includes("failures")) {
     const warning = h("p", null, "Most of the latest rows failed. The job will no longer pause for that.");
@@ -32,7 +33,7 @@ async function retry(job) {
   const body = [
     h("p", null, "Every good answer is kept. Only the queries that have none are sent again."),
     job.errors.some((cause) => cause.kind === "cut-off") &&
-      field("Most tokens in a reply", number("maxTokens", 1), "Some replies were cut off. Leave it empty to keep the limit."),
+      field("Most tokens in a reply", number("maxTokens", { step: 1 }), "Some replies were cut off. Leave it empty to keep the limit."),
   ];
   const form = await ask(job.rows.failed ? `Retry ${plural(job.rows.failed, "failed row")}?` : "Retry?", body, "Retry");
   if (form) await control(job, "retry", { query: { maxTokens: given(form.maxTokens) } });

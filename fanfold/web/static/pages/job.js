@@ -10,6 +10,7 @@ const { card, code, empty, heading, jobPill, link, notice, pill, progress, step,
 
 const PAGE_ROWS = 20;
 const MOST_CAUSES = 8;
+const LEAST_PACE_SECONDS = 5;
 const PACE_SECONDS = 30;
 
 const isActive = (job) => job.status === "running" || job.status === "queued";
@@ -20,7 +21,8 @@ function paceOf(job, looks) {
   if (!isActive(job) || now.ended < looks.at(-1)?.ended) looks.length = 0;
   looks.push(now);
   while (looks.length > 2 && now.time - looks[0].time > PACE_SECONDS) looks.shift();
-  return (now.ended - looks[0].ended) / (now.time - looks[0].time) || 0;
+  const seconds = now.time - looks[0].time;
+  return seconds < LEAST_PACE_SECONDS ? 0 : (now.ended - looks[0].ended) / seconds;
 }
 
 function summary(job, pace) {
@@ -51,6 +53,7 @@ function summary(job, pace) {
 
 function warning(job, onCluster) {
   if (job.reason) return notice({ paused: "warn", failed: "bad" }[job.status] ?? "plain", job.reason);
+  if (job.waitingFor.includes("budget") && job.metadata.note) return notice("warn", job.metadata.note);
   if (!job.waitingFor.includes("no workers") || (!onCluster && job.status === "queued")) return null;
   if (onCluster) return notice("warn", "No worker is running. Start one with ", code("fanfold worker"), ".");
   return notice("warn", "Nothing is running this job. Resume it to run it on this server.");

@@ -31,6 +31,7 @@ function jobForm(page) {
     if (!file) return;
     try {
       text.value = new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
+      text.form.elements.name.value ||= file.name.replace(/\.[^.]*$/, "");
     } catch {
       toast(`${file.name} is not text in the UTF-8 encoding. Save it as UTF-8.`, "bad");
     }
