@@ -14,7 +14,6 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
-from starlette.responses import PlainTextResponse
 
 from fanfold.client.status import live_runners
 from fanfold.engine.measures import LATENCY_BOUNDS
@@ -60,7 +59,7 @@ async def list_workers(service: Served) -> Response:
     return Json({"workers": await service.workers()})
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def show_metrics(request: Request, service: Served) -> Response:
     """For Prometheus."""
     overview, runners = await _overview(service)

@@ -7,19 +7,16 @@ import pytest
 from tests.harness import marker
 
 PRICES = "[providers.openai]\nprices = {input = 3, output = 15}\n"
-TWO_STEPS = {"workflow": "concat", "combine": {"prompt": "Merge.", "query": {"maxTokens": 50}}}
 
 
-def test_a_tight_budget_goes_to_finishing_rows_before_beginning_others(site, provider):
-    site.settings_file.write_text(PRICES)
-    provider.configure(reply_tokens=50)
+def test_queries_that_wait_are_let_through_to_finish_rows_before_beginning_others(site, provider):
     site.start_workers(1, concurrency=100)
-    rows = site.write("rows.jsonl", "".join(json.dumps({"chunks": [marker(n)] * 2}) + "\n" for n in range(100)))
-    job = site.job(query={"maxTokens": 50}, **TWO_STEPS)
+    rows = site.write("rows.jsonl", "".join(json.dumps({"chunks": [marker(n)] * 2}) + "\n" for n in range(20)))
 
-    status = site.fanfold("run", job, rows, "--budget", 0.05, "--concurrency", 4, "--json", expect=4).json
+    site.fanfold("run", site.job(workflow="concat", combine={"prompt": "Merge."}), rows, "--rpm", 1200)
 
-    assert 3 * status["rows"]["ok"] > 0.7 * provider.bill().billed
+    is_merge = ["Merge." in call.prompt for call in provider.requests()]
+    assert (len(is_merge), any(is_merge[:30])) == (60, True)
 
 
 def test_a_pause_names_the_amount_that_did_not_fit(site):
