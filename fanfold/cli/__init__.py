@@ -9,7 +9,7 @@ import warnings
 
 def main() -> None:
     # This process is fanfold's own. Its objects are freed by their counts, and hunting for cycles mostly finds none.
-    gc.set_threshold(50_000, 20, 50)
+    gc.set_threshold(200_000, 20, 50)
     # They are about a workbook's styles and extensions, which fanfold does not read.
     warnings.filterwarnings("ignore", module="openpyxl")
     # httpx imports its own command line if it can, which takes longer than all the rest of it.
