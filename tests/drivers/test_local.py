@@ -30,7 +30,7 @@ def model_processes():
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"fanfold\[local\]"):
+    with pytest.raises(InputError, match=r'In a clone of fanfold, run: pip install "\.\[local\]"'):
         open_driver(MODEL, Settings())
 
 
