@@ -6,6 +6,11 @@ from tests.harness import RedisServer, Site, clean_environment
 from tests.provider import Provider
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Parallel runs must agree on the tests' names, and gzip and zip put the time in their bytes."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_outside_state(tmp_path_factory):
     """The user's own settings, keys, jobs and caches stay out of the tests. Downloaded models are shared."""
