@@ -7,7 +7,8 @@ FAULTS ?= 200
 JOBS ?= 3
 
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+# Python compiles a module when it is first imported, and most of what is installed never is.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt --editable
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-full lint chaos bench docs constraints programs
