@@ -27,6 +27,8 @@ _PAUSE_SECONDS = 0.01
 _SURVEY_SECONDS = 1.0
 # A slice that nobody has taken is sent again: soon if the queue is empty, late if it may only be waiting its turn.
 _LOST_IF_QUEUE_EMPTY, _LOST_AT_LAST = 2.0, 30.0
+# Chords are sent one by one. Slices that were listed too far ahead of that would be taken for lost before they left.
+_MOST_UNSENT_CHORDS = 16
 
 log = logging.getLogger("fanfold")
 
@@ -54,6 +56,7 @@ class Dispatcher:
         self._store = store
         self._send_chord = send_chord
         self._sender = ThreadPoolExecutor(1, "fanfold-dispatch")
+        self._unsent = asyncio.Semaphore(_MOST_UNSENT_CHORDS)
         self._slots = [runner.slots.count]
         self._controls: dict[str, Controls] = {}
         self._due: set[str] = set()
@@ -82,7 +85,12 @@ class Dispatcher:
     async def _dispatch(self, job: str, weights: float) -> None:
         if (controls := self._controls.get(job)) is None:
             return
-        name, window = secrets.token_hex(6), window_for(controls, 2.0**controls.priority / weights, self._slots)
+        window = window_for(controls, 2.0**controls.priority / weights, self._slots)
+        async with self._unsent:
+            await self._send_slices(job, window)
+
+    async def _send_slices(self, job: str, window: Window) -> None:
+        name = secrets.token_hex(6)
         if not (sizes := await self._store.offer_slices(job, name, *window)):
             return
         slices = {f"{name}.{number}": size for number, size in enumerate(sizes, 1)}

@@ -1,5 +1,6 @@
 """A queue message is only a hint: the job ends, and is reduced once, whatever happens to it."""
 
+import re
 import signal
 
 import pytest
@@ -34,6 +35,18 @@ def test_every_message_may_be_delivered_twice(cluster):
 
     assert_collected_once(cluster, start_job(cluster, COUNT, reduce=REDUCE))
     assert any("doubled" in worker.stdout for worker in workers)
+
+
+def test_a_backlog_of_jobs_is_listed_only_as_quickly_as_it_is_sent(cluster):
+    """A slice that waits long to be sent is taken for lost, and a backlog would go out over and over."""
+    client = cluster.client()
+    jobs = [client.submit({"model": "echo", "prompt": "Say it."}, [{"text": marker(n)}]) for n in range(COUNT)]
+    worker = cluster.worker("--plugin", PLUGINS / "unsent.py")
+
+    for job in jobs:
+        assert job.wait().rows.ok == 1
+    worker.wait_for("unsent", times=COUNT)
+    assert 1 <= max(map(int, re.findall(r"unsent (\d+)", worker.stdout))) <= COUNT / 3
 
 
 def test_queued_messages_and_the_chords_keys_may_be_deleted(cluster, provider):
