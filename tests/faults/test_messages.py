@@ -40,7 +40,7 @@ def test_every_message_may_be_delivered_twice(cluster):
 def test_a_backlog_of_jobs_is_listed_only_as_quickly_as_it_is_sent(cluster):
     """A slice that waits long to be sent is taken for lost, and a backlog would go out over and over."""
     client = cluster.client()
-    jobs = [client.submit({"model": "echo", "prompt": "Say it."}, [{"text": marker(n)}]) for n in range(COUNT)]
+    jobs = [submit(client, [number]) for number in range(COUNT)]
     worker = cluster.worker("--plugin", PLUGINS / "unsent.py")
 
     for job in jobs:
