@@ -9,9 +9,9 @@ import pytest
 
 import fanfold
 from fanfold.cli.reference import reference
-from fanfold.datafile import parse_data
+from fanfold.core.datafile import parse_data
+from fanfold.core.settings import load_settings
 from fanfold.jobs import load_job
-from fanfold.settings import load_settings
 from tests.harness import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -27,7 +27,7 @@ def _run_command() -> None:
     guard_streams()
     from fanfold.cli.app import app
     from fanfold.cli.console import Exit, say
-    from fanfold.errors import InputError, StoreError
+    from fanfold.core.errors import InputError, StoreError
 
     try:
         try:

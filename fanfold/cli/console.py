@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fanfold.blocking import new_event_loop
+from fanfold.core.blocking import new_event_loop
 
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient

@@ -7,15 +7,15 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from fanfold import codec
 from fanfold.cli.console import printable
 from fanfold.cli.flags import OutputFlags
 from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.results import reduced_text
 from fanfold.client.status import JobStatus, find_job
-from fanfold.documents.output import check_output, is_stream, write_text
-from fanfold.documents.rows import ReadReport
-from fanfold.errors import InputError
+from fanfold.core import codec
+from fanfold.core.errors import InputError
+from fanfold.documents.read.rows import ReadReport
+from fanfold.documents.write.output import check_output, is_stream, write_text
 
 _TABLE = "destinations"
 

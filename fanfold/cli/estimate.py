@@ -34,7 +34,7 @@ def estimate(
     from fanfold.cli.progress import Progress
     from fanfold.cli.report import describe
     from fanfold.client import estimate as estimating
-    from fanfold.errors import InputError
+    from fanfold.core.errors import InputError
 
     async def work(client: AsyncClient) -> Estimate:
         values, options = what.inputs(), {**rows.options(), **limits.options(), "sample": None, "batch": batch}

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
 
 JobFile = Annotated[Path, Argument(metavar="JOB", help="A job file or GraphAI graph, in YAML or JSON.")]
 Inputs = Annotated[
@@ -124,7 +124,7 @@ def _typed_value(flag: str, name: str, text: str) -> Any:
 
 
 def _file_value(path: Path) -> Any:
-    from fanfold.datafile import load_data, load_text
+    from fanfold.core.datafile import load_data, load_text
 
     if path.suffix.lower() in (".json", ".yaml", ".yml"):
         return load_data(path)

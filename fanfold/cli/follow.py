@@ -13,7 +13,7 @@ from fanfold.cli.report import describe
 from fanfold.client.connection import AsyncClient
 from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.status import JobStatus
-from fanfold.errors import InputError, JobNotFound, StoreError
+from fanfold.core.errors import InputError, JobNotFound, StoreError
 
 _MOST_ROWS_SHOWN = 50
 

@@ -12,7 +12,7 @@ import typer
 from fanfold.cli.console import Exit, printable, run_async
 
 if TYPE_CHECKING:
-    from fanfold.settings import Settings
+    from fanfold.core.settings import Settings
     from fanfold.store.interface import Store
 
 _TABLE = "health"
@@ -36,7 +36,7 @@ def health(
     ] = False,
 ) -> None:
     """Check this host's worker or scheduler. Exits with 1 if it has no heartbeat, or is stuck while work waits."""
-    from fanfold.settings import load_settings
+    from fanfold.core.settings import load_settings
     from fanfold.store.commits import Unavailable
 
     try:
@@ -81,7 +81,7 @@ async def _problems(settings: Settings, role: Role | None, stall: float, process
 
 async def _stuck_for(store: Store, worker: dict[str, Any], fleet: list[dict[str, Any]]) -> float:
     """A probe has no memory, so the store keeps what the last one saw."""
-    from fanfold import codec
+    from fanfold.core import codec
 
     # A call in flight has a deadline of its own, and a query that waits for a limit or a backoff is as it should be.
     is_occupied = worker["stopping"] or worker["inFlight"] or any(worker["waits"].values())
@@ -101,7 +101,7 @@ async def _stuck_for(store: Store, worker: dict[str, Any], fleet: list[dict[str,
 
 async def _rows_wait(store: Store, fleet: list[dict[str, Any]]) -> bool:
     """Whether some job has ready rows that no limit is keeping from an idle worker."""
-    from fanfold.engine.plan import Controls
+    from fanfold.engine.host.plan import Controls
 
     for job_id in await store.running_jobs():
         job = await store.job(job_id)

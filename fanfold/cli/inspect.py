@@ -8,7 +8,7 @@ import typer
 
 from fanfold.cli.console import print_json, print_table, printable, say, with_client
 from fanfold.cli.flags import AsJson, Inputs, JobFile, JobFlags, JobId, OutputFlags, RowFlags, with_flag_groups
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
 
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient
@@ -24,10 +24,10 @@ def check(
     mermaid: Annotated[bool, typer.Option("--mermaid", help="Draw the job as a Mermaid flowchart.")] = False,
 ) -> None:
     """Check a job file or graph, and any input, without sending anything."""
-    from fanfold.documents.rows import ReadOptions, ReadReport, read_rows
+    from fanfold.core.settings import load_settings
+    from fanfold.documents.read.rows import ReadOptions, ReadReport, read_rows
     from fanfold.jobs import load_job
     from fanfold.jobs.plugins import load_plugins
-    from fanfold.settings import load_settings
 
     settings, report, count = load_settings(), ReadReport(), 0
     load_plugins(settings.plugins)

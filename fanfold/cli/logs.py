@@ -8,8 +8,8 @@ import logging
 import sys
 
 from fanfold.cli.console import printable
-from fanfold.errors import InputError
-from fanfold.settings import load_settings
+from fanfold.core.errors import InputError
+from fanfold.core.settings import load_settings
 
 
 class _Handler(logging.Handler):

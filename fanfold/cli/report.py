@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fanfold.client.status import NO_WORKERS, JobStatus, money
-from fanfold.usage import Usage
+from fanfold.core.usage import Usage
 
 _MOST_CAUSES_SHOWN = 5
 

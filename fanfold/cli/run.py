@@ -22,7 +22,7 @@ from fanfold.cli.flags import (
     named_values,
     with_flag_groups,
 )
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
 
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient
@@ -174,7 +174,7 @@ def _start_and_follow(
 def _read_tool_results(path: Path) -> dict[str, Any]:
     import json
 
-    from fanfold.datafile import load_text
+    from fanfold.core.datafile import load_text
 
     text, decoder, values, at = load_text(path).strip(), json.JSONDecoder(), [], 0
     try:

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from fanfold.cli.console import Exit, allow_many_connections, on_stop_signals, run_async
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
 
 _EXTRA_MODULES = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
 

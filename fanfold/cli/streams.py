@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any, TextIO
 
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
 
 
 class _Outlet(io.FileIO):

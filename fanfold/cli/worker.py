@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from fanfold.cli.console import Exit, allow_many_connections, on_stop_signals, run_async
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
 
 log = logging.getLogger("fanfold")
 
@@ -29,7 +29,7 @@ def worker(
 ) -> None:
     """Run jobs from Redis until stopped. SIGTERM or Ctrl-C lets calls in flight finish; a second one does not."""
     from fanfold.cli.logs import show_logs
-    from fanfold.settings import load_settings
+    from fanfold.core.settings import load_settings
 
     show_logs(service=True, level=log_level, as_json=log_json)
     if not load_settings().redis_url:
@@ -50,8 +50,8 @@ def worker(
 
 async def _serve(slots: int, plugins: list[str], supervised: bool) -> None:
     from fanfold.cluster.worker import Worker
+    from fanfold.core.settings import load_settings
     from fanfold.jobs.plugins import load_plugins
-    from fanfold.settings import load_settings
 
     settings, stop, loop = load_settings(), asyncio.Event(), asyncio.get_running_loop()
     load_plugins([*settings.plugins, *plugins])

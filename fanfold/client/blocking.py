@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from fanfold.blocking import LoopThread
 from fanfold.client.connection import AsyncClient, JobSource
 from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.results import RowResult
 from fanfold.client.status import JobStatus
+from fanfold.core.blocking import LoopThread
 
 Item = TypeVar("Item")
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from fanfold.core.errors import InputError
+from fanfold.core.settings import Settings
 from fanfold.drivers.providers import is_priced
-from fanfold.engine.plan import BUDGET_MAX_TOKENS, Plan
-from fanfold.errors import InputError
-from fanfold.settings import Settings
+from fanfold.engine.host.plan import BUDGET_MAX_TOKENS, Plan
 from fanfold.store.interface import Store
 from fanfold.store.types import JobRecord
 

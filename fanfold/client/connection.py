@@ -14,15 +14,15 @@ from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.options import RunOptions
 from fanfold.client.status import JobStatus, find_job, live_runners, read_status
 from fanfold.client.submission import Submission
-from fanfold.documents.rows import ReadOptions, ReadReport, Row, python_rows, read_rows
+from fanfold.core.errors import InputError, JobNotFound, StoreError
+from fanfold.core.settings import Settings, load_settings
+from fanfold.documents.read.rows import ReadOptions, ReadReport, Row, python_rows, read_rows
 from fanfold.drivers.base import Driver
-from fanfold.engine.embedded import run_embedded
-from fanfold.engine.plan import EMBEDDED_CONCURRENCY, Controls
-from fanfold.engine.runner import Runner
-from fanfold.errors import InputError, JobNotFound, StoreError
+from fanfold.engine.host.embedded import run_embedded
+from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY, Controls
+from fanfold.engine.host.runner import Runner
 from fanfold.jobs import load_job
 from fanfold.jobs.plugins import load_plugins
-from fanfold.settings import Settings, load_settings
 from fanfold.store.interface import Store
 from fanfold.store.types import JobRecord
 

@@ -11,18 +11,18 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from fanfold import codec
 from fanfold.client.options import RunOptions
 from fanfold.client.rehearsal import USUAL_REPLY_TOKENS, Sent, rehearse
 from fanfold.client.status import find_job, money
 from fanfold.client.submission import Submission
+from fanfold.core import codec
+from fanfold.core.errors import InputError
+from fanfold.core.messages import Reply
+from fanfold.core.settings import Settings
+from fanfold.core.usage import Usage, estimate_tokens, to_dollars
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import open_driver
-from fanfold.engine.plan import BUDGET_MAX_TOKENS, EMBEDDED_CONCURRENCY, Controls, Plan
-from fanfold.errors import InputError
-from fanfold.messages import Reply
-from fanfold.settings import Settings
-from fanfold.usage import Usage, estimate_tokens, to_dollars
+from fanfold.engine.host.plan import BUDGET_MAX_TOKENS, EMBEDDED_CONCURRENCY, Controls, Plan
 
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient

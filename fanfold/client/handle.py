@@ -9,19 +9,19 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from fanfold import codec
 from fanfold.client.budget import budget_notes, check_priced, uncounted_notes
 from fanfold.client.options import RunOptions
 from fanfold.client.results import RowResult, result_pages
 from fanfold.client.status import JobStatus, find_job, read_status, read_tool_calls
-from fanfold.documents.output import carried, check_carry, open_output
-from fanfold.documents.rows import Row
+from fanfold.core import codec
+from fanfold.core.errors import InputError
+from fanfold.documents.read.rows import Row
+from fanfold.documents.write.output import carried, check_carry, open_output
 from fanfold.drivers.options import check_options
-from fanfold.engine.batches import Courier
-from fanfold.engine.plan import Plan
-from fanfold.engine.runner import Runner
-from fanfold.engine.tool_results import match_results
-from fanfold.errors import InputError
+from fanfold.engine.attempts.batches import Courier
+from fanfold.engine.host.plan import Plan
+from fanfold.engine.host.runner import Runner
+from fanfold.engine.run.tool_results import match_results
 from fanfold.store.types import FINISHED, NO_BUDGET, JobRecord
 
 if TYPE_CHECKING:

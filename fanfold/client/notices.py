@@ -15,10 +15,10 @@ import time
 
 import httpx
 
-from fanfold import codec
 from fanfold.client.status import read_status
-from fanfold.errors import InputError, JobNotFound, StoreError
-from fanfold.settings import Webhook
+from fanfold.core import codec
+from fanfold.core.errors import InputError, JobNotFound, StoreError
+from fanfold.core.settings import Webhook
 from fanfold.store.interface import Store
 
 _NOTICES, _STATE = "notices", "webhook"

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fanfold.engine.plan import EMBEDDED_CONCURRENCY, Controls
-from fanfold.errors import InputError, suggest
+from fanfold.core.errors import InputError, suggest
+from fanfold.core.usage import to_picodollars
+from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY, Controls
 from fanfold.store.types import NO_BUDGET, JobRecord
-from fanfold.usage import to_picodollars
 
 DEFAULT_MAX_FAILURE_RATE = 0.5
 _RANGES = {

@@ -7,17 +7,17 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fanfold import codec
+from fanfold.core import codec
+from fanfold.core.messages import Reply, Request
+from fanfold.core.settings import Settings
+from fanfold.core.usage import NO_USAGE
 from fanfold.drivers.base import Call, FreeDriver
 from fanfold.drivers.echo import embed_words
-from fanfold.engine.embedded import run_embedded
-from fanfold.engine.plan import EMBEDDED_CONCURRENCY, Controls, Plan
-from fanfold.engine.runner import Runner
-from fanfold.messages import Reply, Request
-from fanfold.settings import Settings
+from fanfold.engine.host.embedded import run_embedded
+from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY, Controls, Plan
+from fanfold.engine.host.runner import Runner
 from fanfold.store.sqlite import SqliteStore
 from fanfold.store.types import NO_BUDGET
-from fanfold.usage import NO_USAGE
 
 USUAL_REPLY_TOKENS = 200
 # A loop that ends on what the model says would never end on stand-in replies.

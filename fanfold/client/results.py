@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from fanfold import codec
 from fanfold.client.status import JobStatus, cost_of
-from fanfold.engine.maps import Outcome
+from fanfold.core import codec
+from fanfold.core.usage import NO_USAGE, Usage
+from fanfold.core.values import to_json_value
+from fanfold.engine.run.maps import Outcome
 from fanfold.store.interface import Store
 from fanfold.store.types import Tally
-from fanfold.usage import NO_USAGE, Usage
-from fanfold.values import to_json_value
 
 _PAGE_ROWS = 500
 # Inputs may be whole documents.

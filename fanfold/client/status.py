@@ -9,15 +9,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fanfold import codec
-from fanfold.engine.batches import open_batches
-from fanfold.engine.maps import Outcome
-from fanfold.engine.plan import Controls
-from fanfold.errors import JobNotFound
+from fanfold.core import codec
+from fanfold.core.errors import JobNotFound
+from fanfold.core.usage import NO_USAGE, Usage, to_dollars
+from fanfold.core.values import to_json_value
+from fanfold.engine.attempts.batches import open_batches
+from fanfold.engine.host.plan import Controls
+from fanfold.engine.run.maps import Outcome
 from fanfold.store.interface import Store
 from fanfold.store.types import CLOSING_ROW, FINISHED, NO_BUDGET, JobRecord, Tally
-from fanfold.usage import NO_USAGE, Usage, to_dollars
-from fanfold.values import to_json_value
 
 _MOST_TOOL_CALLS_SHOWN = 100
 NO_WORKERS = "no workers"
@@ -236,7 +236,7 @@ def _why_paused(record: JobRecord, status: JobStatus) -> str:
 
 
 async def read_tool_calls(store: Store, job_id: str, most: int | None = None) -> list[dict[str, Any]]:
-    from fanfold.engine.tool_results import pending_calls
+    from fanfold.engine.run.tool_results import pending_calls
 
     calls = await pending_calls(store, job_id, most)
     ids = {}

@@ -6,16 +6,16 @@ import hashlib
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
-from fanfold import codec
 from fanfold.client.budget import budget_notes, check_priced
 from fanfold.client.options import RunOptions
-from fanfold.documents.output import check_carry
-from fanfold.documents.rows import Row
+from fanfold.core import codec
+from fanfold.core.errors import InputError, StoreError
+from fanfold.core.settings import Settings
+from fanfold.documents.read.rows import Row
+from fanfold.documents.write.output import check_carry
 from fanfold.drivers.providers import open_driver
-from fanfold.engine.plan import Plan
-from fanfold.errors import InputError, StoreError
+from fanfold.engine.host.plan import Plan
 from fanfold.jobs import Job
-from fanfold.settings import Settings
 from fanfold.store.interface import Store
 
 _PAGE_ROWS, _PAGE_BYTES = 2000, 2 * 2**20

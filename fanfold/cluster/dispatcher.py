@@ -14,10 +14,10 @@ from typing import NamedTuple
 from kombu.exceptions import OperationalError
 from redis.exceptions import RedisError
 
-from fanfold import codec
 from fanfold.cluster.app import queue_key
-from fanfold.engine.plan import Controls
-from fanfold.engine.runner import Runner
+from fanfold.core import codec
+from fanfold.engine.host.plan import Controls
+from fanfold.engine.host.runner import Runner
 from fanfold.store.redis import RedisStore
 
 SendChord = Callable[[str, dict[str, int]], None]

@@ -15,10 +15,10 @@ from celery.worker import state as celery_state
 
 from fanfold.cluster.app import ThreadPool, make_app
 from fanfold.cluster.dispatcher import Dispatcher
-from fanfold.engine.runner import Runner
-from fanfold.engine.sweep import Sweeper
-from fanfold.errors import StoreError
-from fanfold.settings import Settings
+from fanfold.core.errors import StoreError
+from fanfold.core.settings import Settings
+from fanfold.engine.host.runner import Runner
+from fanfold.engine.host.sweep import Sweeper
 from fanfold.store.redis import RedisStore
 
 SLICE_TASK, COLLECT_TASK = "fanfold.slice", "fanfold.collect"

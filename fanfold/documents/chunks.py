@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from fanfold.errors import InputError
-from fanfold.usage import estimate_tokens
+from fanfold.core.errors import InputError
+from fanfold.core.usage import estimate_tokens
 
 _CHARACTERS_PER_TOKEN = 4
 

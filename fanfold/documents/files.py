@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO, Any
 
+from fanfold.core.errors import InputError, suggest
 from fanfold.documents import formats, remote
-from fanfold.errors import InputError, suggest
 
 STANDARD_INPUT = "-"
 PIPE = "pipe"

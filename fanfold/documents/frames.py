@@ -6,9 +6,9 @@ import importlib
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from fanfold.documents.writers.columns import Columns, typed_values
-from fanfold.documents.writers.tables import arrow_table
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.documents.write.columns import Columns, typed_values
+from fanfold.documents.write.tables import arrow_table
 
 _MODULES = {"pandas": "pandas", "polars": "polars", "arrow": "pyarrow"}
 _PANDAS_TYPES = {"integer": "Int64", "number": "float64", "boolean": "boolean"}

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterable
 from typing import Any
 
-from fanfold.errors import InputError, suggest
+from fanfold.core.errors import InputError, suggest
 
 RowId = str | int | float
 

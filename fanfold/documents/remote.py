@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from fanfold.core.errors import InputError
 from fanfold.documents import formats
 from fanfold.documents.limits import MEGABYTE
-from fanfold.errors import InputError
 
 _URL = re.compile(r"([a-z][a-z0-9+]+)://")
 _BLOCK_BYTES = 8 * MEGABYTE

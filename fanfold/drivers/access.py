@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from fanfold.errors import InputError
-from fanfold.settings import ProviderSettings
+from fanfold.core.errors import InputError
+from fanfold.core.settings import ProviderSettings
 
 VENDOR_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _OPENAI_HEADERS = {"OPENAI_ORG_ID": "openai-organization", "OPENAI_PROJECT_ID": "openai-project"}

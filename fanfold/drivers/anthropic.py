@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from fanfold.core.messages import FinishReason, Message, Part, Reply, Request
+from fanfold.core.usage import Usage
 from fanfold.drivers import schemas, wire
 from fanfold.drivers.attachments import file_text, inline_data, is_text
 from fanfold.drivers.base import ANTHROPIC_MAX_TOKENS
@@ -12,8 +14,6 @@ from fanfold.drivers.batch import AnthropicBatches
 from fanfold.drivers.options import add_extra, chosen_tool, plain_tool
 from fanfold.drivers.remote import RemoteDriver
 from fanfold.drivers.streams import AnthropicStream
-from fanfold.messages import FinishReason, Message, Part, Reply, Request
-from fanfold.usage import Usage
 
 _MOST_CACHE_MARKS = 4
 _FIELDS = {"temperature": "temperature", "topP": "top_p", "topK": "top_k"}

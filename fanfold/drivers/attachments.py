@@ -6,8 +6,8 @@ import base64
 import mimetypes
 from urllib.parse import unquote_to_bytes
 
+from fanfold.core.messages import Part
 from fanfold.drivers.wire import unsendable
-from fanfold.messages import Part
 
 
 def inline_data(part: Part) -> tuple[str, str] | None:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from fanfold.core.messages import Reply, Request
+from fanfold.core.settings import Limits
 from fanfold.drivers import wire
-from fanfold.messages import Reply, Request
-from fanfold.settings import Limits
 
 if TYPE_CHECKING:
     from fanfold.drivers.batch import Batches

@@ -13,10 +13,10 @@ from urllib.parse import quote
 
 import httpx
 
+from fanfold.core.errors import DriverError
+from fanfold.core.messages import Reply, Request
 from fanfold.drivers import wire
 from fanfold.drivers.streams import lines
-from fanfold.errors import DriverError
-from fanfold.messages import Reply, Request
 
 if TYPE_CHECKING:
     from fanfold.drivers.remote import RemoteDriver

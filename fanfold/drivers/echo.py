@@ -8,10 +8,10 @@ import re
 import zlib
 from typing import Any, Literal, get_args
 
+from fanfold.core.errors import InputError
+from fanfold.core.messages import Reply, Request
+from fanfold.core.usage import NO_USAGE, Usage, estimate_tokens
 from fanfold.drivers.base import Call, FreeDriver
-from fanfold.errors import InputError
-from fanfold.messages import Reply, Request
-from fanfold.usage import NO_USAGE, Usage, estimate_tokens
 
 Format = Literal["text", "messages", "raw", "both", "debug"]
 _DIMENSIONS = 64

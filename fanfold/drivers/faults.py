@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from datetime import UTC
 from typing import Any
 
+from fanfold.core.errors import Fault
+from fanfold.core.messages import RateLimits
 from fanfold.drivers.wire import dumps, table
-from fanfold.errors import Fault
-from fanfold.messages import RateLimits
 
 LONGEST_WAIT_SECONDS = 600.0
 

@@ -20,13 +20,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from fanfold.core.errors import DriverError, InputError
+from fanfold.core.messages import Reply, Request, message_text
+from fanfold.core.settings import Limits, ProviderSettings
+from fanfold.core.usage import Usage
 from fanfold.drivers import wire
 from fanfold.drivers.base import Call, FreeDriver
 from fanfold.drivers.options import add_extra
-from fanfold.errors import DriverError, InputError
-from fanfold.messages import Reply, Request, message_text
-from fanfold.settings import Limits, ProviderSettings
-from fanfold.usage import Usage
 
 LOCAL_MAX_TOKENS = 512
 LOCAL_CONCURRENCY = 4

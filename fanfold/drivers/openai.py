@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+from fanfold.core.messages import FinishReason, Message, Part, Reply, Request, ToolCall, message_text
+from fanfold.core.usage import Usage
 from fanfold.drivers import schemas, wire
 from fanfold.drivers.attachments import file_text, inline_data, is_text
 from fanfold.drivers.batch import OpenAIBatches
 from fanfold.drivers.options import add_extra, chosen_tool, plain_tool
 from fanfold.drivers.remote import RemoteDriver
 from fanfold.drivers.streams import OpenAIStream, parse_arguments
-from fanfold.messages import FinishReason, Message, Part, Reply, Request, ToolCall, message_text
-from fanfold.usage import Usage
 
 _FIELDS = {
     "temperature": "temperature",

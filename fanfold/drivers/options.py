@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fanfold.errors import InputError, suggest
+from fanfold.core.errors import InputError, suggest
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

@@ -19,8 +19,8 @@ from typing import Any, TypedDict
 import orjson
 import platformdirs
 
-from fanfold.codec import digest
-from fanfold.usage import PICODOLLARS_PER_DOLLAR
+from fanfold.core.codec import digest
+from fanfold.core.usage import PICODOLLARS_PER_DOLLAR
 
 _FORMAT = 1
 _NEVER = 2.0**53

@@ -9,9 +9,9 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from fanfold.core.messages import Reply, Request
+from fanfold.core.settings import Prices, ProviderSettings
 from fanfold.drivers.price_list import Charges, Entry, listed_entry, picodollars
-from fanfold.messages import Reply, Request
-from fanfold.settings import Prices, ProviderSettings
 
 # Allowances for input that a request's size in bytes does not bound.
 IMAGE_TOKENS = 12_000

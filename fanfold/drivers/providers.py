@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from fanfold.core.errors import InputError, suggest
+from fanfold.core.settings import ProviderSettings, Settings
 from fanfold.drivers.access import VENDOR_URLS, configured_servers, parse_server
 from fanfold.drivers.base import Driver
 from fanfold.drivers.echo import EchoDriver
 from fanfold.drivers.prices import pricer_for
-from fanfold.errors import InputError, suggest
-from fanfold.settings import ProviderSettings, Settings
 
 _LIKELY_PROVIDERS = {"gpt": "openai", "o1": "openai", "o3": "openai", "o4": "openai", "claude": "anthropic"}
 

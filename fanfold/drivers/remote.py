@@ -11,6 +11,10 @@ from typing import Any, ClassVar
 import httpx
 from pydantic import ValidationError
 
+from fanfold.core.errors import DriverError, InputError, explain
+from fanfold.core.messages import Reply, Request
+from fanfold.core.settings import Prices, ProviderSettings
+from fanfold.core.usage import Usage
 from fanfold.drivers import faults, wire
 from fanfold.drivers.access import VENDOR_URLS, Access
 from fanfold.drivers.base import Call, Driver
@@ -20,10 +24,6 @@ from fanfold.drivers.pool import HopelessConnect
 from fanfold.drivers.prices import pricer_for
 from fanfold.drivers.streams import Stream, events
 from fanfold.drivers.transport import close_unused_pool, shared_transport
-from fanfold.errors import DriverError, InputError, explain
-from fanfold.messages import Reply, Request
-from fanfold.settings import Prices, ProviderSettings
-from fanfold.usage import Usage
 
 MOST_RESPONSE_BYTES = 128 * 2**20
 _MOST_QUOTED_CHARACTERS = 600

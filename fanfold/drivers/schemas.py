@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from fanfold.core.messages import Reply
 from fanfold.drivers import wire
 from fanfold.drivers.options import plain_tool
-from fanfold.messages import Reply
 
 Schema = dict[str, Any]
 _WRAPPER = "value"

@@ -9,13 +9,13 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
+from fanfold.core.errors import DriverError, InputError, suggest
+from fanfold.core.messages import Reply, Request, ToolCall
+from fanfold.core.settings import Prices
+from fanfold.core.usage import Usage, estimate_tokens
 from fanfold.drivers.base import Call, Driver
 from fanfold.drivers.echo import embed_words
 from fanfold.drivers.prices import Pricer
-from fanfold.errors import DriverError, InputError, suggest
-from fanfold.messages import Reply, Request, ToolCall
-from fanfold.settings import Prices
-from fanfold.usage import Usage, estimate_tokens
 
 Response = str | Mapping[str, Any] | Reply | DriverError
 Script = Callable[[str, Mapping[str, Any]], Response | Awaitable[Response]]

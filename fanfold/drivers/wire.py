@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from fanfold.errors import DriverError
+from fanfold.core.errors import DriverError
 
 # What reading a response raises when the provider did not keep to its protocol.
 MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, RecursionError)

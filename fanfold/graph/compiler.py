@@ -7,14 +7,14 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from fanfold.codec import UNDEFINED
-from fanfold.errors import GraphError, suggest
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import GraphError, suggest
+from fanfold.core.sources import Source, parse_source
+from fanfold.core.values import is_missing, is_number, is_truthy, or_default, ordered_keys, to_number, to_text
 from fanfold.graph.limits import MAX_NESTING, MAX_NODES, MAX_RETRIES, MAX_ROUNDS
 from fanfold.graph.model import MAP_INDEX, Concurrency, Console, Graph, Loop, Node, StaticNode
 from fanfold.graph.resolvers import Reads, Resolver, compile_output, compile_result_path
 from fanfold.graph.schema import COMPUTED_NODE_KEYS, GRAPH_KEYS, STATIC_NODE_KEYS
-from fanfold.sources import Source, parse_source
-from fanfold.values import is_missing, is_number, is_truthy, or_default, ordered_keys, to_number, to_text
 
 NESTING_AGENTS = ("nestedAgent", "mapAgent")
 Written = Mapping[str, Any]

@@ -6,9 +6,9 @@ import re
 import sys
 from typing import Any
 
-from fanfold.codec import UNDEFINED
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.values import is_truthy, to_json_text
 from fanfold.graph.model import Console
-from fanfold.values import is_truthy, to_json_text
 
 _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from fanfold.core.sources import Source
+from fanfold.core.values import or_default, to_text
 from fanfold.graph.model import MAP_INDEX, Graph, Node
 from fanfold.graph.resolvers import Reads
-from fanfold.sources import Source
-from fanfold.values import or_default, to_text
 
 _NOT_PLAIN = re.compile(r"[^\w .,-]|(?<![^\W_])_|_(?![^\W_])")
 _SHAPES = {"static": ('(["', '"])'), "input": ('[/"', '"/]'), "computed": ('["', '"]')}

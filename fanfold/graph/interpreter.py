@@ -7,18 +7,18 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from fanfold.codec import UNDEFINED
-from fanfold.errors import NodeError, RowError
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import NodeError, RowError
+from fanfold.core.sources import Source
+from fanfold.core.values import is_true
 from fanfold.graph import console
 from fanfold.graph.limits import MAX_ROUNDS
 from fanfold.graph.model import Graph, Loop
 from fanfold.graph.resolvers import ROUND, Scope
 from fanfold.graph.round import Round, node_error
-from fanfold.sources import Source
-from fanfold.values import is_true
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
     from fanfold.graph.program import Program
 
 _SECONDS_BETWEEN_BREATHS = 0.01

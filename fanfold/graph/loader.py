@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fanfold.datafile import load_data
-from fanfold.errors import GraphError, InputError
+from fanfold.core.datafile import load_data
+from fanfold.core.errors import GraphError, InputError
+from fanfold.core.values import is_missing
 from fanfold.graph.compiler import compile_graph, inside_node
 from fanfold.graph.limits import MAX_NESTING, MAX_NODES
 from fanfold.graph.model import Graph
 from fanfold.graph.plain import plain
 from fanfold.graph.secrets import lift_secrets
-from fanfold.values import is_missing
 
 PrepareNode = Callable[[dict[str, Any], Path | None], None]
 """Gets each node as written, with the file that holds it, and may change it or raise InputError."""

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fanfold.codec import UNDEFINED
-from fanfold.errors import suggest
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import suggest
+from fanfold.core.sources import Source
 from fanfold.graph.resolvers import Resolver
-from fanfold.sources import Source
 
 MAP_INDEX = "__mapIndex"
 

@@ -6,18 +6,18 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from fanfold.codec import UNDEFINED
-from fanfold.errors import NodeError, RowError, TimedOut
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import NodeError, RowError, TimedOut
+from fanfold.core.sources import Source
+from fanfold.core.templates import read_clock
+from fanfold.core.values import is_missing, is_true
 from fanfold.graph import console
 from fanfold.graph.model import Node
 from fanfold.graph.registry import Agent, Task
 from fanfold.graph.resolvers import NOW, ROUND, Scope, without_missing
-from fanfold.sources import Source
-from fanfold.templates import read_clock
-from fanfold.values import is_missing, is_true
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
     from fanfold.graph.program import Program
 
 

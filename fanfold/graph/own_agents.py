@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
-from fanfold.engine.threads import in_thread
-from fanfold.errors import InputError, StepError
+from fanfold.core.errors import InputError, StepError
+from fanfold.core.values import to_json_value
+from fanfold.engine.run.threads import in_thread
 from fanfold.graph.plain import plain
 from fanfold.graph.registry import Agent, Function, Task
 from fanfold.graph.secrets import conceal, reveal
-from fanfold.values import to_json_value
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 REGISTERED: dict[str, Agent] = {}
 

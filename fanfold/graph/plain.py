@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from fanfold import codec
-from fanfold.datafile import MAX_DEPTH
-from fanfold.values import to_text
+from fanfold.core import codec
+from fanfold.core.datafile import MAX_DEPTH
+from fanfold.core.values import to_text
 
 _SCALARS = frozenset((str, int, float, bool, type(None), codec.Undefined))
 

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from fanfold.core.errors import DriverError, InputError, NodeError
+from fanfold.core.messages import Reply
 from fanfold.drivers.base import Call, Driver
-from fanfold.engine.registry import MissingPlugin
-from fanfold.errors import DriverError, InputError, NodeError
+from fanfold.engine.run.registry import MissingPlugin
 from fanfold.graph.compiler import compile_graph, unknown_agent
 from fanfold.graph.gate import Gate
 from fanfold.graph.model import Concurrency, Graph, Node
 from fanfold.graph.own_agents import REGISTERED
 from fanfold.graph.registry import BUILT_IN, Agent, kind_of
 from fanfold.graph.resolvers import Scope
-from fanfold.messages import Reply
 
 if TYPE_CHECKING:
-    from fanfold.engine.job import OpenJob
-    from fanfold.engine.run import Run
+    from fanfold.engine.host.job import OpenJob
+    from fanfold.engine.run.context import Run
 
 _MOST_COMPILED_GRAPHS = 64
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fanfold.codec import UNDEFINED
-from fanfold.errors import NodeError
-from fanfold.values import is_missing, to_number
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import NodeError
+from fanfold.core.values import is_missing, to_number
 
 if TYPE_CHECKING:
     from fanfold.graph.model import Node

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from fanfold.errors import NodeError
+from fanfold.core.errors import NodeError
+from fanfold.core.sources import Source, compile_path, parse_source
+from fanfold.core.templates import CLOCKS, Template
+from fanfold.core.values import is_missing
 from fanfold.graph.limits import MAX_TEXT
-from fanfold.sources import Source, compile_path, parse_source
-from fanfold.templates import CLOCKS, Template
-from fanfold.values import is_missing
 
 Scope = dict[str, Any]
 """The results so far by node, with the two entries below. No source can name those, since it is cut at dots."""

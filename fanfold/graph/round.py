@@ -14,9 +14,9 @@ from collections import deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fanfold.codec import UNDEFINED
-from fanfold.datafile import MAX_DEPTH
-from fanfold.errors import NodeError, RowError
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.datafile import MAX_DEPTH
+from fanfold.core.errors import NodeError, RowError
 from fanfold.graph import nodes
 from fanfold.graph.gate import Ticket
 from fanfold.graph.model import Graph, Node
@@ -24,7 +24,7 @@ from fanfold.graph.registry import Agent
 from fanfold.graph.resolvers import Scope
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
     from fanfold.graph.program import Program
 
 # Awaiting in place deepens the stack with each nested graph; a task starts a new stack.

@@ -11,11 +11,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fanfold import codec
-from fanfold.errors import GraphError, NodeError
-from fanfold.sources import Source, parse_source
-from fanfold.templates import Template
-from fanfold.values import as_object, is_number, or_default, to_text
+from fanfold.core import codec
+from fanfold.core.errors import GraphError, NodeError
+from fanfold.core.sources import Source, parse_source
+from fanfold.core.templates import Template
+from fanfold.core.values import as_object, is_number, or_default, to_text
 
 KEY, URL = "apiKey", "baseURL"
 MODEL_AGENTS = ("openAIAgent", "anthropicAgent", "stringEmbeddingsAgent")

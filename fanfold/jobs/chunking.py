@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fanfold.core.messages import Part
 from fanfold.documents.chunks import cut
 from fanfold.jobs.file import DEFAULT_CHUNK_TOKENS, DEFAULT_CONTEXT_TOKENS
-from fanfold.messages import Part
 from fanfold.prompts.elements import content_text
 from fanfold.workflows.chunks import Chunk
 

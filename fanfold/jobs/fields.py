@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from fanfold.errors import InputError, suggest
-from fanfold.sources import Source
+from fanfold.core.errors import InputError, suggest
+from fanfold.core.sources import Source
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, model_validator
 
-from fanfold.errors import InputError, suggest
+from fanfold.core.errors import InputError, suggest
 from fanfold.jobs.job import DEFAULT_ATTEMPTS
 from fanfold.prompts.output_format import Keys, Lines, OutputFormat
 from fanfold.workflows.setup import DEFAULT_MERGE_TOKENS

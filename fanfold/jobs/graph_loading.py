@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import fanfold.graph.agents  # noqa: F401
-from fanfold import codec
+from fanfold.core import codec
+from fanfold.core.errors import GraphError, InputError, suggest
+from fanfold.core.settings import Settings
+from fanfold.core.sources import Source
+from fanfold.core.values import as_object
 from fanfold.drivers.access import parse_server
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import check_model_name, provider_for_url
-from fanfold.errors import GraphError, InputError, suggest
 from fanfold.graph.agents.llm import query_options
 from fanfold.graph.agents.models import (
     DEFAULT_MODELS,
@@ -31,9 +34,6 @@ from fanfold.graph.program import Keyring, Program, known_agents
 from fanfold.graph.registry import Agent
 from fanfold.graph.secrets import KEY, URL
 from fanfold.jobs.workflow_agent import WORKFLOW_AGENT, load_node_job
-from fanfold.settings import Settings
-from fanfold.sources import Source
-from fanfold.values import as_object
 
 ROW_NAMES = ("row", MAP_INDEX)
 _IS_GRAPH = ("workflow", "graph")

@@ -8,13 +8,17 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fanfold.blocking import run_blocking
-from fanfold.datafile import load_data
-from fanfold.documents.extract import extract, needs_extraction
+from fanfold.core.blocking import run_blocking
+from fanfold.core.datafile import load_data
+from fanfold.core.errors import GraphError, InputError, NodeError
+from fanfold.core.results import WorkflowResult
+from fanfold.core.settings import Settings, load_settings
+from fanfold.core.sources import Source
+from fanfold.core.values import to_json_text, to_json_value
+from fanfold.documents.parse.extract import extract, needs_extraction
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import check_model_name, open_driver
-from fanfold.engine.direct import run_direct
-from fanfold.errors import GraphError, InputError, NodeError
+from fanfold.engine.run.direct import run_direct
 from fanfold.graph import drawing
 from fanfold.graph.agents.nesting import ChildGraph
 from fanfold.graph.compiler import check_given, compile_graph
@@ -29,15 +33,11 @@ from fanfold.jobs.fields import no_such_field, with_aliases
 from fanfold.jobs.graph_loading import ROW_NAMES, load, naming
 from fanfold.jobs.job import DEFAULT_ATTEMPTS, Job
 from fanfold.jobs.plugins import load_plugins
-from fanfold.results import WorkflowResult
-from fanfold.settings import Settings, load_settings
-from fanfold.sources import Source
-from fanfold.values import to_json_text, to_json_value
 from fanfold.workflows.base import failure
 
 if TYPE_CHECKING:
-    from fanfold.documents.rows import Row
-    from fanfold.engine.run import Run
+    from fanfold.documents.read.rows import Row
+    from fanfold.engine.run.context import Run
 
 _JOURNAL = "journal"
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fanfold.datafile import load_data, load_text
-from fanfold.errors import InputError
+from fanfold.core.datafile import load_data, load_text
+from fanfold.core.errors import InputError
 from fanfold.prompts.elements import attachment
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fanfold.documents.rows import Row
+    from fanfold.documents.read.rows import Row
     from fanfold.drivers.base import Driver
 
 DEFAULT_ATTEMPTS = 6

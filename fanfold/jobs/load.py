@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fanfold import codec
-from fanfold.datafile import load_data
+from fanfold.core import codec
+from fanfold.core.datafile import load_data
+from fanfold.core.errors import InputError, suggest
+from fanfold.core.settings import Settings
 from fanfold.documents.formats import format_of
 from fanfold.drivers.options import check_options
 from fanfold.drivers.providers import check_model_name
-from fanfold.errors import InputError, suggest
 from fanfold.jobs.drawing import draw
 from fanfold.jobs.file import Combine, JobFile, Output, Reduce, parse_job_file
 from fanfold.jobs.included import Included
@@ -21,7 +22,6 @@ from fanfold.jobs.job import DEFAULT_ATTEMPTS, Job
 from fanfold.jobs.plugins import load_plugins
 from fanfold.jobs.prepared import PreparedJob, prepare_job
 from fanfold.prompts.structured import expect
-from fanfold.settings import Settings
 from fanfold.workflows.base import BUILT_IN, built_in, check_roles
 from fanfold.workflows.setup import Setup, job_setup
 from fanfold.workflows.user import user_workflows

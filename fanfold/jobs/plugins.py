@@ -9,8 +9,8 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
-from fanfold.codec import digest
-from fanfold.errors import InputError
+from fanfold.core.codec import digest
+from fanfold.core.errors import InputError
 
 
 def _import_file(path: Path) -> None:

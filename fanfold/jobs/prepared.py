@@ -7,21 +7,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from fanfold.documents.extract import extract, needs_extraction
-from fanfold.engine.registry import MissingPlugin
-from fanfold.errors import InputError, RowError
+from fanfold.core.errors import InputError, RowError
+from fanfold.core.results import WorkflowResult
+from fanfold.core.values import to_json_value
+from fanfold.documents.parse.extract import extract, needs_extraction
+from fanfold.engine.run.registry import MissingPlugin
 from fanfold.jobs.fields import find_key, no_such_field
 from fanfold.jobs.row_context import RowContexts
 from fanfold.prompts.elements import as_text
-from fanfold.results import WorkflowResult
-from fanfold.values import to_json_value
 from fanfold.workflows.base import BUILT_IN, built_in
 from fanfold.workflows.setup import Setup, job_setup
 from fanfold.workflows.user import as_result, user_workflows
 
 if TYPE_CHECKING:
-    from fanfold.documents.rows import Row
-    from fanfold.engine.run import Run
+    from fanfold.documents.read.rows import Row
+    from fanfold.engine.run.context import Run
 
 
 def stored_result(result: WorkflowResult) -> dict[str, Any]:

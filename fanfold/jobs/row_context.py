@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from fanfold.codec import UNDEFINED
-from fanfold.errors import InputError, RowError
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import InputError, RowError
+from fanfold.core.messages import Part
+from fanfold.core.sources import Source
 from fanfold.jobs.chunking import add_preceding, cut_document
 from fanfold.jobs.fields import find_key, no_such_field, with_aliases
-from fanfold.messages import Part
 from fanfold.prompts.builtin import MATERIAL_MODULES
 from fanfold.prompts.elements import as_text
 from fanfold.prompts.expand import no_value
 from fanfold.prompts.modules import merge
-from fanfold.sources import Source
 from fanfold.workflows.base import Workflow
 from fanfold.workflows.chunks import Chunk, checked_chunks
 from fanfold.workflows.contexts import check_elements

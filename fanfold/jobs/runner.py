@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from fanfold.engine import registry
+from fanfold.engine.run import registry
 from fanfold.jobs.prepared import prepare_job, stored_result
 from fanfold.workflows.base import phase
 from fanfold.workflows.reduce import reduce
 from fanfold.workflows.setup import job_setup
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
     from fanfold.workflows.setup import Setup
 
 ROW = "fanfold.row"

@@ -5,20 +5,20 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from fanfold import codec
-from fanfold.documents.rows import Row
-from fanfold.engine.query import QueryDefaults
-from fanfold.errors import InputError
+from fanfold.core import codec
+from fanfold.core.errors import InputError
+from fanfold.core.settings import Settings
+from fanfold.core.values import to_json_value
+from fanfold.documents.read.rows import Row
+from fanfold.engine.run.query import QueryDefaults
 from fanfold.graph.plain import plain
 from fanfold.graph.registry import Task, bad_input, built_in
 from fanfold.jobs.job import Job
 from fanfold.jobs.load import load_job
 from fanfold.jobs.prepared import PreparedJob, prepare_job
-from fanfold.settings import Settings
-from fanfold.values import to_json_value
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 WORKFLOW_AGENT = "workflowAgent"
 _MOST_PREPARED = 64

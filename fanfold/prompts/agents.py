@@ -9,7 +9,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fanfold.messages import Part
+from fanfold.core.messages import Part
 from fanfold.prompts.compiler import CompiledPrompt
 from fanfold.prompts.elements import Element, as_text, content_attachments
 from fanfold.prompts.modules import Context, Module, UnlessShown, merge

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.core.usage import estimate_tokens
 from fanfold.prompts.elements import Element, as_text, content_attachments
 from fanfold.prompts.modules import Context, Module, ModuleLike, UnlessShown, merge
-from fanfold.usage import estimate_tokens
 
 _CUT_HARD_FROM = 0.8
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fanfold.errors import InputError, InvalidReply
+from fanfold.core.errors import InputError, InvalidReply
 from fanfold.prompts import modules
 from fanfold.prompts.elements import Element, check_element
 from fanfold.prompts.expand import context_for, expand_for_python

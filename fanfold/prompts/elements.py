@@ -10,9 +10,9 @@ from typing import Any
 
 import orjson
 
-from fanfold.codec import UNDEFINED
-from fanfold.errors import InputError, suggest
-from fanfold.messages import Part
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import InputError, suggest
+from fanfold.core.messages import Part
 
 Element = dict[str, Any]
 

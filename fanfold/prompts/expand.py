@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fanfold.codec import UNDEFINED
-from fanfold.errors import InputError, suggest
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import InputError, suggest
+from fanfold.core.sources import Source
+from fanfold.core.templates import Template
 from fanfold.prompts.elements import as_text
 from fanfold.prompts.modules import INSTRUCTIONS, SECTIONS, Context, Module, is_subsection
 from fanfold.prompts.output_format import OutputFormat
-from fanfold.sources import Source
-from fanfold.templates import Template
 
 _PLACEHOLDER = re.compile(r"\{\{\s*output-format/([\w-]*)\s*\}\}")
 _MISSPELT_TEMPLATE = re.compile(r"(?:\$\{|\{\{ ?:?|(?<![${])\{:?(?=row\.))([\w-]+)((?:\.[^{}\n]{1,80}?)?) ?\}")

@@ -14,7 +14,7 @@ from typing import Any
 
 import orjson
 
-from fanfold.errors import InvalidReply
+from fanfold.core.errors import InvalidReply
 
 MAX_DEPTH = 100
 

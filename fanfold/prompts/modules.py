@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fanfold.errors import InputError, suggest
+from fanfold.core.errors import InputError, suggest
 from fanfold.prompts import elements
 from fanfold.prompts.output_format import merge_formats
 

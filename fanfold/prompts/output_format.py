@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from fanfold.errors import InputError, explain
+from fanfold.core.errors import InputError, explain
 
 SECTIONS_PRIORITY = 50
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from fanfold.errors import InvalidReply
+from fanfold.core.errors import InvalidReply
 from fanfold.prompts.json_text import decode_json, find_json
 from fanfold.prompts.structured import Expectation, takes_text
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal, cast
 
-from fanfold.codec import digest
-from fanfold.messages import Message, Part
+from fanfold.core.codec import digest
+from fanfold.core.messages import Message, Part
 from fanfold.prompts.compiler import CompiledPrompt
 from fanfold.prompts.elements import KEYS, Element, as_text, content_attachments, content_text
 from fanfold.prompts.structured import expect

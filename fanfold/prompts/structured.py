@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from fanfold.errors import InputError, InvalidReply
+from fanfold.core.errors import InputError, InvalidReply
 from fanfold.prompts.json_text import json_candidates
 
 _PROBLEMS_SHOWN = 5

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from fanfold.datafile import load_data
-from fanfold.errors import InputError, suggest
+from fanfold.core.datafile import load_data
+from fanfold.core.errors import InputError, suggest
 from fanfold.schedules.definition import Definition, check_name
 
 _FORM = "The file holds `schedules:`, and under it each schedule's name with its keys. For none, write `schedules: {}`."

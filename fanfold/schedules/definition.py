@@ -14,14 +14,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic.alias_generators import to_camel
 
 from fanfold.client.options import RunOptions
+from fanfold.core.errors import InputError, explain
+from fanfold.core.settings import Settings
 from fanfold.documents.files import STANDARD_INPUT, is_pattern
+from fanfold.documents.read.rows import ReadOptions, ReadReport, Row, read_rows
 from fanfold.documents.remote import is_url
-from fanfold.documents.rows import ReadOptions, ReadReport, Row, read_rows
-from fanfold.errors import InputError, explain
 from fanfold.graph.secrets import STAND_IN
 from fanfold.jobs import Job, load_job
 from fanfold.schedules.timing import Timing
-from fanfold.settings import Settings
 
 
 def _paths(value: Any) -> Any:

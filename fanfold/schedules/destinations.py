@@ -6,10 +6,10 @@ import os
 import re
 from pathlib import Path
 
-from fanfold.documents.output import check_output
+from fanfold.core.errors import InputError, suggest
+from fanfold.documents.read.rows import ReadReport
 from fanfold.documents.remote import is_url
-from fanfold.documents.rows import ReadReport
-from fanfold.errors import InputError, suggest
+from fanfold.documents.write.output import check_output
 from fanfold.schedules.state import Schedule
 
 _PLACEHOLDER = re.compile(r"\{([^{}:]*)(?::([^{}]*))?\}")

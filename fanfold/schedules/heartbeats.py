@@ -7,7 +7,7 @@ import socket
 import time
 from typing import NamedTuple
 
-from fanfold import codec
+from fanfold.core import codec
 from fanfold.store.interface import Store
 
 _TABLE = "schedulers"

@@ -11,11 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fanfold import codec
 from fanfold.client.connection import AsyncClient
 from fanfold.client.status import read_status
-from fanfold.documents.rows import ReadReport
-from fanfold.errors import InputError, JobNotFound
+from fanfold.core import codec
+from fanfold.core.errors import InputError, JobNotFound
+from fanfold.documents.read.rows import ReadReport
 from fanfold.schedules.definition import Definition, check_name
 from fanfold.schedules.destinations import fill
 from fanfold.schedules.errand import Errand

@@ -22,9 +22,9 @@ from fanfold.client.connection import AsyncClient
 from fanfold.client.results import RowResult, reduced_text
 from fanfold.client.status import JobStatus, read_status, timestamp
 from fanfold.client.submission import Submission
-from fanfold.documents.output import open_output, write_text
-from fanfold.documents.rows import ReadReport, Row
-from fanfold.errors import InputError, JobNotFound, StoreError
+from fanfold.core.errors import InputError, JobNotFound, StoreError
+from fanfold.documents.read.rows import ReadReport, Row
+from fanfold.documents.write.output import open_output, write_text
 from fanfold.schedules.destinations import check_destinations, fill, make_folders
 from fanfold.schedules.errand import Errand
 from fanfold.schedules.seen import SeenRows

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from fanfold.client.connection import AsyncClient
 from fanfold.client.handle import AsyncJobHandle
-from fanfold.errors import StoreError
+from fanfold.core.errors import StoreError
 from fanfold.schedules.beat import Beat
 from fanfold.schedules.heartbeats import end_heartbeats, send_heartbeat
 from fanfold.schedules.runs import SlotRun, Superseded, has_ended

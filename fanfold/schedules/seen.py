@@ -10,9 +10,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from fanfold import codec
 from fanfold.client.results import result_pages
-from fanfold.documents.rows import Row
+from fanfold.core import codec
+from fanfold.documents.read.rows import Row
 from fanfold.schedules.errand import Errand
 from fanfold.store.interface import Store
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field, PrivateAttr
 
-from fanfold import codec
-from fanfold.errors import InputError, suggest
+from fanfold.core import codec
+from fanfold.core.errors import InputError, suggest
 from fanfold.schedules.definition import Definition
 from fanfold.store.interface import Store
 

@@ -13,7 +13,7 @@ from itertools import takewhile
 
 from cronsim import CronSim, CronSimError
 
-from fanfold.errors import InputError, suggest
+from fanfold.core.errors import InputError, suggest
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _LONGEST_PERIOD = 366 * 86_400

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fanfold.errors import StoreError
+from fanfold.core.errors import StoreError
 
 Operation = tuple[Any, ...]
 """A name, then its arguments: numbers, strings, bytes and lists of those."""

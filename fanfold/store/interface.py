@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, Literal
 
+from fanfold.core.usage import Usage
 from fanfold.store.commits import GroupCommitter
 from fanfold.store.types import (
     Admission,
@@ -22,7 +23,6 @@ from fanfold.store.types import (
     Tally,
     Verdict,
 )
-from fanfold.usage import Usage
 
 AskKind = Literal["tool", "batch"]
 

@@ -6,8 +6,8 @@ import enum
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fanfold.errors import StoreError
-from fanfold.usage import NO_USAGE, Usage
+from fanfold.core.errors import StoreError
+from fanfold.core.usage import NO_USAGE, Usage
 
 FORMAT_VERSION = 1
 

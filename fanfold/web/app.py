@@ -14,7 +14,7 @@ from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from fanfold.errors import InputError, JobNotFound, StoreError
+from fanfold.core.errors import InputError, JobNotFound, StoreError
 from fanfold.schedules.manager import ScheduleNotFound
 from fanfold.web import health, jobs, operations, results, rows, schedules
 from fanfold.web.guard import Guard, is_open

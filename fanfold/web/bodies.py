@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 from starlette.requests import Request
 
-from fanfold.datafile import parse_data
-from fanfold.errors import InputError, explain
+from fanfold.core.datafile import parse_data
+from fanfold.core.errors import InputError, explain
 
 
 class Body(BaseModel):

@@ -10,7 +10,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from fanfold.client.status import live_runners
-from fanfold.errors import StoreError
+from fanfold.core.errors import StoreError
 from fanfold.store.types import JobRecord
 from fanfold.web import shapes
 from fanfold.web.responses import Json

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
 
-from fanfold import codec
+from fanfold.core import codec
 from fanfold.store.interface import Store
 
 KEY_LIFE_SECONDS = 24 * 3600

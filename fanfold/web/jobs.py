@@ -13,11 +13,11 @@ from starlette.exceptions import HTTPException
 
 from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.status import find_job
-from fanfold.engine.plan import Plan
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.core.usage import to_dollars
+from fanfold.core.values import to_json_value
+from fanfold.engine.host.plan import Plan
 from fanfold.store.types import FINISHED
-from fanfold.usage import to_dollars
-from fanfold.values import to_json_value
 from fanfold.web import shapes
 from fanfold.web.bodies import Limits, NewJob, Resumption, Retry, UploadedJob, documented, read_json
 from fanfold.web.responses import Json

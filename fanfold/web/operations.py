@@ -16,8 +16,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from fanfold.client.status import live_runners
-from fanfold.engine.measures import LATENCY_BOUNDS
-from fanfold.usage import to_dollars
+from fanfold.core.usage import to_dollars
+from fanfold.engine.host.measures import LATENCY_BOUNDS
 from fanfold.web import shapes
 from fanfold.web.responses import Json
 from fanfold.web.service import Served, Service

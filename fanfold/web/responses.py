@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.responses import JSONResponse
 
-from fanfold.documents.writers import to_json
+from fanfold.documents.write import to_json
 
 
 class Json(JSONResponse):

@@ -11,14 +11,14 @@ from typing import IO, Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from starlette.responses import StreamingResponse
 
-from fanfold import codec
 from fanfold.client.results import RowResult
 from fanfold.client.status import find_job
+from fanfold.core import codec
+from fanfold.core.errors import InputError
 from fanfold.documents import formats
-from fanfold.documents.output import carried, check_carry, open_output
-from fanfold.documents.rows import Row
-from fanfold.documents.writers import to_json
-from fanfold.errors import InputError
+from fanfold.documents.read.rows import Row
+from fanfold.documents.write import to_json
+from fanfold.documents.write.output import carried, check_carry, open_output
 from fanfold.web.service import Served
 from fanfold.web.shapes import refusals
 

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Response
 from starlette.exceptions import HTTPException
 
-from fanfold import codec
 from fanfold.client.estimate import preview_prompts
 from fanfold.client.results import RowResult, row_result
 from fanfold.client.status import find_job
+from fanfold.core import codec
+from fanfold.core.values import to_json_value
 from fanfold.store.interface import Store
-from fanfold.values import to_json_value
 from fanfold.web import shapes
 from fanfold.web.responses import Json
 from fanfold.web.service import Served

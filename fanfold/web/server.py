@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 import uvicorn
 
-from fanfold.errors import InputError
-from fanfold.settings import Settings
+from fanfold.core.errors import InputError
+from fanfold.core.settings import Settings
 from fanfold.web.app import create_app
 from fanfold.web.guard import is_loopback
 from fanfold.web.service import Service

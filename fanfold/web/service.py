@@ -11,9 +11,9 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from fanfold.client.connection import AsyncClient
-from fanfold.engine.measures import Measures
-from fanfold.engine.plan import Controls
-from fanfold.errors import StoreError
+from fanfold.core.errors import StoreError
+from fanfold.engine.host.measures import Measures
+from fanfold.engine.host.plan import Controls
 from fanfold.store.types import JobRecord
 from fanfold.web.idempotency import forget_old_keys
 

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from starlette.requests import Request
 
-from fanfold import codec
 from fanfold.client.options import RunOptions
 from fanfold.client.submission import Submission
-from fanfold.datafile import parse_data
-from fanfold.documents.rows import ReadOptions, ReadReport, Row, python_rows, read_rows
-from fanfold.errors import InputError
+from fanfold.core import codec
+from fanfold.core.datafile import parse_data
+from fanfold.core.errors import InputError
+from fanfold.core.settings import ProviderSettings, Settings
+from fanfold.documents.read.rows import ReadOptions, ReadReport, Row, python_rows, read_rows
 from fanfold.jobs import load_job
-from fanfold.settings import ProviderSettings, Settings
 from fanfold.web.bodies import Limits, NewJob, Selection, UploadedJob, read_json
 from fanfold.web.idempotency import IdempotencyKey
 from fanfold.web.service import Service

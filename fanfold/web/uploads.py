@@ -8,8 +8,8 @@ from typing import Any
 
 from starlette.datastructures import FormData, UploadFile
 
-from fanfold.datafile import parse_data
-from fanfold.errors import InputError
+from fanfold.core.datafile import parse_data
+from fanfold.core.errors import InputError
 from fanfold.web.bodies import UploadedJob, as_text, checked
 
 MOST_FILES = 10_000

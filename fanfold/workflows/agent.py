@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PositiveInt
 
-from fanfold.errors import InputError, InvalidReply, RowError, suggest
-from fanfold.messages import ToolCall
+from fanfold.core.errors import InputError, InvalidReply, RowError, suggest
+from fanfold.core.messages import ToolCall
+from fanfold.core.results import WorkflowResult
 from fanfold.prompts import agents
 from fanfold.prompts.modules import Context
 from fanfold.prompts.structured import Expectation, expect
-from fanfold.results import WorkflowResult
 from fanfold.workflows.base import Options, Workflow, phase
 from fanfold.workflows.setup import ANSWER_SECTIONS, Setup
 from fanfold.workflows.tool_calls import run_call
 from fanfold.workflows.tools import Tool, ToolList, toolbox
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 Step = dict[str, Any]
 

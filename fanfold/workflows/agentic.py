@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from fanfold.errors import RowError
+from fanfold.core.errors import RowError
+from fanfold.core.results import WorkflowResult
 from fanfold.prompts import agents
 from fanfold.prompts.compiler import Prompt
 from fanfold.prompts.modules import DATA, SECTIONS, Context
-from fanfold.results import WorkflowResult
 from fanfold.workflows.agentic_tasks import ROLE_OF_TYPE, Task, TaskTools, in_order
 from fanfold.workflows.base import Workflow, failure, phase
 from fanfold.workflows.setup import Setup
@@ -20,8 +20,8 @@ from fanfold.workflows.tool_agent import ToolOptions
 from fanfold.workflows.tool_calls import Conversation
 
 if TYPE_CHECKING:
-    from fanfold.engine.query import Answer
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
+    from fanfold.engine.run.query import Answer
 
 TaskType = Literal["planning", "think", "act", "verify", "extractContext", "recall", "determine", "output"]
 

@@ -23,14 +23,14 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
+from fanfold.core.errors import InputError, RowError, WorkflowExecutionError, explain, suggest
+from fanfold.core.results import WorkflowResult
 from fanfold.drivers.options import OPTION_NAMES
-from fanfold.errors import InputError, RowError, WorkflowExecutionError, explain, suggest
 from fanfold.prompts.modules import Context
 from fanfold.prompts.output_format import Keys
-from fanfold.results import WorkflowResult
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
     from fanfold.workflows.setup import Setup
 
 BUILT_IN = {

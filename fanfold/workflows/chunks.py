@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.core.usage import estimate_tokens
 from fanfold.prompts.elements import check_content, content_attachments, content_text
 from fanfold.prompts.modules import Context
 from fanfold.prompts.render import describe_pages
-from fanfold.usage import estimate_tokens
 
 if TYPE_CHECKING:
     from fanfold.workflows.setup import Setup

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PositiveInt
 
-from fanfold.errors import RowError
+from fanfold.core.errors import RowError
+from fanfold.core.results import WorkflowResult
 from fanfold.prompts.modules import Context
-from fanfold.results import WorkflowResult
 from fanfold.workflows.base import Options, Workflow, failure, phase
 from fanfold.workflows.chunks import batch_context, batch_of, describe_batch
 from fanfold.workflows.merging import merge_all, note
@@ -17,7 +17,7 @@ from fanfold.workflows.parallel import Question, Said
 from fanfold.workflows.setup import Setup, output_of
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 
 class ConcatOptions(Options):

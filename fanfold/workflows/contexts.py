@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
 from fanfold.prompts.elements import check_element
 from fanfold.prompts.modules import Context
 from fanfold.workflows.chunks import checked_chunks

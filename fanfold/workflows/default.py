@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from fanfold.core.results import WorkflowResult
 from fanfold.prompts.modules import Context
-from fanfold.results import WorkflowResult
 from fanfold.workflows.base import Options, Workflow, phase
 from fanfold.workflows.setup import Setup
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 
 async def default(run: Run, setup: Setup[Options], context: Context) -> WorkflowResult:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from fanfold.core.results import WorkflowResult
 from fanfold.prompts import builtin
 from fanfold.prompts.compiler import Prompt
 from fanfold.prompts.modules import Context
-from fanfold.results import WorkflowResult
 from fanfold.workflows.base import Options, Workflow, phase
 from fanfold.workflows.setup import Setup
 from fanfold.workflows.stream import state_of
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 _UPDATE_STATE = Prompt(builtin.update_talk_state)
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from fanfold.errors import RowError
+from fanfold.core.errors import RowError
+from fanfold.core.usage import estimate_tokens
 from fanfold.prompts import builtin
 from fanfold.prompts.elements import Element
 from fanfold.prompts.modules import Context
-from fanfold.usage import estimate_tokens
 from fanfold.workflows.parallel import Question
 from fanfold.workflows.setup import Setup
 
 if TYPE_CHECKING:
-    from fanfold.engine.query import Answer
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
+    from fanfold.engine.run.query import Answer
 
 _HEADING_TOKENS = 3
 

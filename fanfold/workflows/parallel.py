@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fanfold.engine import registry
-from fanfold.errors import RowError
+from fanfold.core.errors import RowError
+from fanfold.core.usage import Usage
+from fanfold.engine.run import registry
 from fanfold.prompts import builtin
 from fanfold.prompts.modules import Context
-from fanfold.usage import Usage
 from fanfold.workflows.chunks import batch_context
 from fanfold.workflows.setup import Setup, job_setup
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 _NAME = "fanfold.query"
 

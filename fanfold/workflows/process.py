@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
-from fanfold.blocking import run_blocking
+from fanfold.core.blocking import run_blocking
+from fanfold.core.errors import InputError, WorkflowExecutionError, suggest
+from fanfold.core.results import WorkflowResult
 from fanfold.drivers.base import Driver
 from fanfold.drivers.options import check_options
-from fanfold.engine.direct import run_direct
-from fanfold.errors import InputError, WorkflowExecutionError, suggest
+from fanfold.engine.run.direct import run_direct
 from fanfold.prompts.expand import context_for, expand_for_python
 from fanfold.prompts.modules import Context, Module, ModuleLike, merge
-from fanfold.results import WorkflowResult
 from fanfold.workflows.base import Options, Workflow, built_in, failure
 from fanfold.workflows.contexts import checked_context
 from fanfold.workflows.setup import Setup, merging_module
 from fanfold.workflows.user import as_result, user_workflows
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 Drivers = Driver | str | Mapping[str, Driver | str]
 """A driver, a model's name, or a driver set: those by role."""

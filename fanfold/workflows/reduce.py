@@ -12,17 +12,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fanfold.engine import registry
-from fanfold.errors import RowError
+from fanfold.core.errors import RowError
+from fanfold.core.results import WorkflowResult
+from fanfold.core.usage import Usage
+from fanfold.engine.run import registry
 from fanfold.prompts.elements import Element
-from fanfold.results import WorkflowResult
-from fanfold.usage import Usage
 from fanfold.workflows.merging import merge_all, merge_once, note, note_tokens
 from fanfold.workflows.setup import Setup, job_setup
 
 if TYPE_CHECKING:
-    from fanfold.engine.maps import Outcome
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
+    from fanfold.engine.run.maps import Outcome
 
 MAX_GROUPS = 10_000
 _MAX_CHILDREN = 200

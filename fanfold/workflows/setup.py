@@ -8,9 +8,11 @@ from enum import Enum
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic
 
-from fanfold.engine.registry import MissingPlugin
-from fanfold.errors import InputError, QueryError, RowError, suggest
-from fanfold.messages import Message
+from fanfold.core.errors import InputError, QueryError, RowError, suggest
+from fanfold.core.messages import Message
+from fanfold.core.results import WorkflowResult
+from fanfold.core.sources import Source
+from fanfold.engine.run.registry import MissingPlugin
 from fanfold.prompts import builtin
 from fanfold.prompts.compiler import CompiledPrompt, Prompt
 from fanfold.prompts.expand import expand_for_job
@@ -18,13 +20,11 @@ from fanfold.prompts.modules import Context, Module, ModuleLike, is_dynamic, mer
 from fanfold.prompts.parser import TagsOrJson, parse_reply
 from fanfold.prompts.render import render_messages
 from fanfold.prompts.structured import Expectation, expect, with_nullable_fields
-from fanfold.results import WorkflowResult
-from fanfold.sources import Source
 from fanfold.workflows.base import Options, OptionsT, built_in
 
 if TYPE_CHECKING:
-    from fanfold.engine.query import Answer
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
+    from fanfold.engine.run.query import Answer
 
 DEFAULT_MERGE_TOKENS = 8000
 ANSWER_SECTIONS = ("format", "schema", "cue")

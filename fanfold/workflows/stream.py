@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PositiveInt
 
-from fanfold.messages import Request
+from fanfold.core.messages import Request
+from fanfold.core.results import WorkflowResult
+from fanfold.core.usage import estimate_tokens
 from fanfold.prompts import builtin
 from fanfold.prompts.compiler import Prompt
 from fanfold.prompts.modules import Context
 from fanfold.prompts.render import render_messages
-from fanfold.results import WorkflowResult
-from fanfold.usage import estimate_tokens
 from fanfold.workflows.base import Options, Workflow, phase
 from fanfold.workflows.chunks import batch_context, batch_of, chunk_tokens, describe_batch
 from fanfold.workflows.setup import Setup
 
 if TYPE_CHECKING:
-    from fanfold.engine.query import Answer
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
+    from fanfold.engine.run.query import Answer
 
 
 class FoldOptions(Options):

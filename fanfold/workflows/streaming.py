@@ -7,14 +7,14 @@ import dataclasses
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
-from fanfold.blocking import LoopThread
+from fanfold.core.blocking import LoopThread
+from fanfold.core.errors import DriverError, InputError
+from fanfold.core.messages import Reply, Request
+from fanfold.core.results import WorkflowResult
+from fanfold.core.settings import load_settings
 from fanfold.drivers.base import Call, Driver
 from fanfold.drivers.providers import open_driver
-from fanfold.errors import DriverError, InputError
-from fanfold.messages import Reply, Request
 from fanfold.prompts.modules import Context, ModuleLike
-from fanfold.results import WorkflowResult
-from fanfold.settings import load_settings
 from fanfold.workflows.base import check_roles
 from fanfold.workflows.process import Drivers, process
 

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 from pydantic import PositiveInt
 
+from fanfold.core.results import WorkflowResult
+from fanfold.core.usage import estimate_tokens
 from fanfold.prompts import builtin
 from fanfold.prompts.compiler import Prompt
 from fanfold.prompts.modules import Context, merge
-from fanfold.results import WorkflowResult
-from fanfold.usage import estimate_tokens
 from fanfold.workflows.base import Workflow
 from fanfold.workflows.setup import Setup
 from fanfold.workflows.stream import FoldOptions, first_unread, fold, state_of
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 _ANALYSIS = Prompt(merge(builtin.stream_processing, builtin.analyze_for_summary))
 

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PositiveInt
 
-from fanfold.errors import InputError, suggest
+from fanfold.core.errors import InputError, suggest
+from fanfold.core.results import WorkflowResult
 from fanfold.prompts import agents
 from fanfold.prompts.modules import Context
-from fanfold.results import WorkflowResult
 from fanfold.workflows.base import Options, Workflow, phase
 from fanfold.workflows.setup import Setup
 from fanfold.workflows.tool_calls import Conversation
 from fanfold.workflows.tools import Tool, ToolList, toolbox
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 
 class ToolOptions(Options):

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
-from fanfold.engine.threads import in_thread
-from fanfold.errors import InvalidReply, RowError
-from fanfold.messages import Message, ToolCall
+from fanfold.core.errors import InvalidReply, RowError
+from fanfold.core.messages import Message, ToolCall
+from fanfold.engine.run.threads import in_thread
 from fanfold.prompts.agents import result_text
 from fanfold.prompts.compiler import Prompt
 from fanfold.prompts.modules import Context
@@ -21,8 +21,8 @@ from fanfold.workflows.setup import Setup
 from fanfold.workflows.tools import Tool
 
 if TYPE_CHECKING:
-    from fanfold.engine.query import Answer
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
+    from fanfold.engine.run.query import Answer
 
 
 @dataclass(slots=True)

@@ -19,8 +19,8 @@ import orjson
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
-from fanfold.engine.registry import MissingPlugin
-from fanfold.errors import InputError, InvalidReply, explain, suggest
+from fanfold.core.errors import InputError, InvalidReply, explain, suggest
+from fanfold.engine.run.registry import MissingPlugin
 from fanfold.prompts.structured import Expectation, expect
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from fanfold.engine import registry
-from fanfold.engine.query import Answer
-from fanfold.errors import InputError, RowError, explain, suggest
+from fanfold.core.errors import InputError, RowError, explain, suggest
+from fanfold.core.results import WorkflowResult
+from fanfold.engine.run import registry
+from fanfold.engine.run.query import Answer
 from fanfold.prompts.elements import as_text
-from fanfold.results import WorkflowResult
 from fanfold.workflows.base import BUILT_IN
 from fanfold.workflows.setup import output_of
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 Function = TypeVar("Function", bound=Callable[..., Awaitable[Any]])
 

@@ -11,7 +11,7 @@ from pptx.util import Inches
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
-from fanfold.documents.rows import ReadOptions, ReadReport, read_rows
+from fanfold.documents.read.rows import ReadOptions, ReadReport, read_rows
 
 SCAN = object()
 

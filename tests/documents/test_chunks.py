@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fanfold.core.errors import InputError
 from fanfold.documents.chunks import cut
-from fanfold.errors import InputError
 
 texts = st.lists(
     st.sampled_from(["word", "x" * 30, " ", ". ", "\n", "\n\n", "\n# ", "。", "語", "😀", ", "]), max_size=150

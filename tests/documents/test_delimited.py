@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanfold.documents.delimited import delimited_records
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.documents.read.delimited import delimited_records
 from tests.documents.making import fields_of, ids_of, read, save
 
 CLEAN = 'ref,Größe in m,note\n007,3.10,"a, b; ""c""\nd"\n1e3,NA,\n'

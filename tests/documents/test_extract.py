@@ -11,10 +11,10 @@ import psutil
 import pytest
 from PIL import Image
 
+from fanfold.core.errors import RowError
 from fanfold.documents import limits
 from fanfold.documents.chunks import cut
-from fanfold.documents.extract import close_extractors, extract, needs_extraction
-from fanfold.errors import RowError
+from fanfold.documents.parse.extract import close_extractors, extract, needs_extraction
 from tests.documents import making
 from tests.documents.making import SCAN, fields_of, pdf, picture, save, saved
 
@@ -227,7 +227,7 @@ async def test_a_process_is_reused_has_no_keys_and_is_replaced_if_it_dies(extrac
 
 
 async def test_a_process_with_nothing_to_do_ends_by_itself(extracted, monkeypatch):
-    monkeypatch.setattr("fanfold.documents.extract._IDLE_SECONDS", 0.05)
+    monkeypatch.setattr("fanfold.documents.parse.extract._IDLE_SECONDS", 0.05)
     await extracted("a.pdf", pdf("fine"))
     await asyncio.to_thread(wait_until, lambda: not still_extracting())
 
@@ -251,7 +251,7 @@ async def test_cancelling_an_extraction_ends_its_process(extracted):
 def test_a_script_with_no_main_guard_extracts_from_any_thread_and_its_children_end_with_it(here):
     script = """
 import asyncio, threading
-from fanfold.documents.extract import extract
+from fanfold.documents.parse.extract import extract
 
 def read(page):
     print(asyncio.run(extract({"$document": {"format": "html", "data": page}}))["text"], flush=True)

@@ -10,7 +10,7 @@ from docx.oxml.ns import nsdecls
 from PIL import Image
 from reportlab.lib.utils import ImageReader
 
-from fanfold.documents.parsers import Unreadable, parse
+from fanfold.documents.parse import Unreadable, parse
 from tests.documents.making import SCAN, fields_of, pdf, save, saved
 
 

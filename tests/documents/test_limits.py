@@ -8,10 +8,10 @@ import openpyxl
 import pytest
 import xlsxwriter
 
+from fanfold.core.errors import InputError, RowError
 from fanfold.documents import limits
-from fanfold.documents.extract import extract
-from fanfold.documents.rows import ReadOptions, python_rows
-from fanfold.errors import InputError, RowError
+from fanfold.documents.parse.extract import extract
+from fanfold.documents.read.rows import ReadOptions, python_rows
 from tests.documents.making import contract, fields_of, read, save, saved
 
 LONG = "x" * 2000
@@ -107,9 +107,9 @@ HUGE = {
 
 CAPPED_READER = """
 import asyncio, resource, sys
-from fanfold.documents.extract import extract
-from fanfold.documents.rows import ReadOptions, ReadReport, read_rows
-from fanfold.errors import FanfoldError
+from fanfold.documents.parse.extract import extract
+from fanfold.documents.read.rows import ReadOptions, ReadReport, read_rows
+from fanfold.core.errors import FanfoldError
 
 resource.setrlimit(resource.RLIMIT_DATA, (400 << 20, 400 << 20))
 resource.setrlimit(resource.RLIMIT_CPU, (10, 10))

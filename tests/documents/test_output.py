@@ -8,11 +8,11 @@ import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
+from fanfold.core.errors import InputError
 from fanfold.documents.frames import to_table
-from fanfold.documents.output import check_carry, check_output, open_output
-from fanfold.documents.rows import ReadReport, Row
-from fanfold.documents.writers import tables
-from fanfold.errors import InputError
+from fanfold.documents.read.rows import ReadReport, Row
+from fanfold.documents.write import tables
+from fanfold.documents.write.output import check_carry, check_output, open_output
 from tests.documents.making import read, save
 
 USAGE = {"promptTokens": 3, "completionTokens": 2, "totalTokens": 5}

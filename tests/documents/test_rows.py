@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanfold.documents import formats, json_tables
-from fanfold.documents.rows import ReadOptions, ReadReport, read_rows
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.documents import formats
+from fanfold.documents.read import json_tables
+from fanfold.documents.read.rows import ReadOptions, ReadReport, read_rows
 from tests.documents.making import fields_of, ids_of, pdf, read, save
 
 
@@ -217,7 +218,10 @@ def test_jsonl_in_and_out_imports_no_heavy_library(here):
     save(here / "a.jsonl", "{}")
     script = """
 import sys
-from fanfold.documents import chunks, extract, output, rows
+from fanfold.documents import chunks
+from fanfold.documents.parse import extract
+from fanfold.documents.write import output
+from fanfold.documents.read import rows
 with output.open_output("b.jsonl") as out:
     for row in rows.read_rows(["a.jsonl"], rows.ReadOptions(), rows.ReadReport()):
         out.write({"id": row.id})

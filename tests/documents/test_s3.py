@@ -7,10 +7,10 @@ import os
 import openpyxl
 import pytest
 
-from fanfold.documents.extract import extract
-from fanfold.documents.output import check_output, open_output
-from fanfold.documents.rows import ReadReport
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.documents.parse.extract import extract
+from fanfold.documents.read.rows import ReadReport
+from fanfold.documents.write.output import check_output, open_output
 from tests.documents.making import fields_of, ids_of, pdf, read
 
 pytestmark = pytest.mark.full

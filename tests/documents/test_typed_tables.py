@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 
-from fanfold.documents.rows import ReadOptions, python_rows
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.documents.read.rows import ReadOptions, python_rows
 from tests.documents.making import fields_of, ids_of, read, save
 
 

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from fanfold.core.errors import DriverError
+from fanfold.core.messages import Request
 from fanfold.drivers.base import Call
-from fanfold.errors import DriverError
-from fanfold.messages import Request
 
 KEY = "secret-0123456789"
 USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}

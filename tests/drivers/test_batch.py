@@ -4,11 +4,11 @@ import time
 
 import pytest
 
+from fanfold.core.errors import DriverError
+from fanfold.core.usage import NO_USAGE
 from fanfold.drivers.batch import Found
 from fanfold.drivers.echo import EchoDriver
 from fanfold.drivers.openai import OpenAIDriver
-from fanfold.errors import DriverError
-from fanfold.usage import NO_USAGE
 from tests.drivers.support import request_of
 
 

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fanfold.core.errors import DriverError
+from fanfold.core.messages import RateLimits
+from fanfold.core.usage import Usage
 from fanfold.drivers.anthropic import AnthropicDriver
 from fanfold.drivers.faults import LONGEST_WAIT_SECONDS, retry_after
 from fanfold.drivers.openai import OpenAIDriver
 from fanfold.drivers.streams import AnthropicStream, OpenAIStream
 from fanfold.drivers.wire import MISSHAPEN, dumps
-from fanfold.errors import DriverError
-from fanfold.messages import RateLimits
-from fanfold.usage import Usage
 from tests.drivers.support import KEY, USAGE, ask, completion, failure, request_of
 
 

@@ -4,9 +4,9 @@ import json
 import psutil
 import pytest
 
+from fanfold.core.errors import InputError
+from fanfold.core.settings import Settings
 from fanfold.drivers.providers import open_driver
-from fanfold.errors import InputError
-from fanfold.settings import Settings
 from tests.drivers.support import ask, failure
 
 MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"

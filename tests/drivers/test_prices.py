@@ -8,14 +8,14 @@ from genai_prices.data import providers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fanfold.core.messages import Reply
+from fanfold.core.settings import Settings
+from fanfold.core.usage import Usage
 from fanfold.drivers import price_list
 from fanfold.drivers.anthropic import AnthropicDriver
 from fanfold.drivers.openai import OpenAIDriver
 from fanfold.drivers.prices import IMAGE_TOKENS, Pricer
 from fanfold.drivers.providers import is_priced, open_driver
-from fanfold.messages import Reply
-from fanfold.settings import Settings
-from fanfold.usage import Usage
 from tests.drivers.support import KEY, ask, completion, request_of, user
 
 PRICES = {"input": 3, "cache_write": 3.75, "cache_write_1h": 6, "cache_read": 0.3, "output": 15}

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from fanfold.core.errors import InputError
+from fanfold.core.settings import Limits, ModelSettings, Prices, ProviderSettings, Settings, Webhook, load_settings
 from fanfold.drivers.anthropic import AnthropicDriver
 from fanfold.drivers.openai import OpenAIDriver
 from fanfold.drivers.options import OPTION_NAMES, check_options
 from fanfold.drivers.providers import check_model_name, is_priced, open_driver, provider_for_url
-from fanfold.errors import InputError
-from fanfold.settings import Limits, ModelSettings, Prices, ProviderSettings, Settings, Webhook, load_settings
 from tests.drivers.support import KEY, Stub, ask
 
 ROOT = Path(__file__).parents[2]

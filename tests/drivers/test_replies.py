@@ -5,10 +5,10 @@ import base64
 
 import pytest
 
+from fanfold.core.errors import DriverError
+from fanfold.core.usage import NO_USAGE, Usage
 from fanfold.drivers.base import ANTHROPIC_MAX_TOKENS
 from fanfold.drivers.openai import OpenAIDriver
-from fanfold.errors import DriverError
-from fanfold.usage import NO_USAGE, Usage
 from tests.drivers.support import KEY, ask, body_of, completion, failure, user
 
 SEARCH = {"name": "search", "parameters": {"type": "object", "properties": {"q": {"type": "string"}}}}

@@ -3,11 +3,11 @@ import math
 
 import pytest
 
+from fanfold.core.errors import DriverError, InputError
+from fanfold.core.messages import Reply
+from fanfold.core.usage import NO_USAGE, Usage
 from fanfold.drivers.echo import EchoDriver
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.errors import DriverError, InputError
-from fanfold.messages import Reply
-from fanfold.usage import NO_USAGE, Usage
 from tests.drivers.support import ask, failure, request_of, user
 
 

@@ -11,9 +11,9 @@ import httpx
 import pytest
 import trustme
 
+from fanfold.core.errors import DriverError
 from fanfold.drivers.openai import OpenAIDriver
 from fanfold.drivers.transport import pool_in_use, shared_transport
-from fanfold.errors import DriverError
 from tests.drivers.support import KEY, Stub, ask, completion, failure
 
 
@@ -256,9 +256,9 @@ def test_no_heavy_library_is_loaded_until_it_is_needed():
     script = """
 import sys
 from fanfold.drivers import providers, scripted, transport
-from fanfold.messages import Reply
-from fanfold.settings import Settings
-from fanfold.usage import Usage
+from fanfold.core.messages import Reply
+from fanfold.core.settings import Settings
+from fanfold.core.usage import Usage
 settings = Settings(providers={"own": {"base_url": "http://127.0.0.1", "prices": {"input": 1, "output": 1}}})
 providers.open_driver("echo", settings)
 assert not {"httpx", "httptools"} & sys.modules.keys()

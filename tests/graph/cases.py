@@ -6,7 +6,7 @@ graphai-cases.jsonl holds the answers of graphai 2.0.18 with @graphai/vanilla 2.
 import json
 from pathlib import Path
 
-from fanfold.datafile import load_data
+from fanfold.core.datafile import load_data
 
 _HERE = Path(__file__).parent
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fanfold.errors import GraphError, WorkflowExecutionError
+from fanfold.core.errors import GraphError, WorkflowExecutionError
 from fanfold.jobs.graphs import run_graph
 from tests.graph.cases import GRAPHAI_CASES, LANGUAGE_CASES, as_json
 

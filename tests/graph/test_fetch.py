@@ -6,10 +6,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from fanfold.engine.run import Run
-from fanfold.errors import NodeError, WorkflowExecutionError
+from fanfold.core.errors import NodeError, WorkflowExecutionError
+from fanfold.core.settings import Settings
+from fanfold.engine.run.context import Run
 from fanfold.graph.agents import fetch
-from fanfold.settings import Settings
 from tests.graph.building import node, result_of
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fanfold.errors import GraphError
+from fanfold.core.errors import GraphError
 from fanfold.graph.own_agents import REGISTERED, own_agent
 from tests.graph.building import graph, llm, mapped, node
 from tests.graph.cases import GRAPHAI_CASES, LANGUAGE_CASES, as_json

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fanfold.errors import InputError, WorkflowExecutionError
+from fanfold.core.errors import InputError, WorkflowExecutionError
 from fanfold.jobs.graphs import run_graph
 from tests.graph.building import graph, llm, mapped, node, result_of
 

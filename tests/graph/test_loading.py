@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanfold import codec
-from fanfold.datafile import parse_data
-from fanfold.documents.rows import Row
+from fanfold.core import codec
+from fanfold.core.datafile import parse_data
+from fanfold.core.errors import FanfoldError, GraphError, InputError
+from fanfold.core.settings import Settings
+from fanfold.documents.read.rows import Row
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.errors import FanfoldError, GraphError, InputError
 from fanfold.graph.registry import BUILT_IN
 from fanfold.graph.schema import COMPUTED_NODE_KEYS
 from fanfold.jobs import load_job
 from fanfold.jobs.graphs import describe_graph_job, graph_schema, run_graph, run_graph_sync
-from fanfold.settings import Settings
 from tests.graph.building import graph, llm, mapped, node
 from tests.graph.cases import GRAPHAI_CASES
 

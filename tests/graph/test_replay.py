@@ -6,12 +6,12 @@ import re
 
 import pytest
 
-from fanfold import codec
+from fanfold.core import codec
+from fanfold.core.errors import DriverError, WorkflowExecutionError
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.engine.direct import Direct
-from fanfold.engine.journal import Entry
-from fanfold.engine.row import Row
-from fanfold.errors import DriverError, WorkflowExecutionError
+from fanfold.engine.host.journal import Entry
+from fanfold.engine.host.row import Row
+from fanfold.engine.run.direct import Direct
 from fanfold.jobs.graphs import run_graph
 from tests.graph.building import graph, llm, mapped, node
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
+from fanfold.core.errors import GraphError, InputError, WorkflowExecutionError
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.errors import GraphError, InputError, WorkflowExecutionError
 from fanfold.graph import interpreter
 from fanfold.graph.own_agents import REGISTERED, agent
 from fanfold.jobs.graphs import run_graph, run_graph_sync

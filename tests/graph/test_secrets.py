@@ -6,12 +6,12 @@ import sqlite3
 
 import pytest
 
-from fanfold import codec
+from fanfold.core import codec
+from fanfold.core.errors import GraphError, WorkflowExecutionError
+from fanfold.core.settings import Settings
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.errors import GraphError, WorkflowExecutionError
 from fanfold.jobs import load_job
 from fanfold.jobs.graphs import run_graph
-from fanfold.settings import Settings
 from tests.graph.building import graph, llm, mapped, node, result_of
 from tests.provider import Provider
 

@@ -4,15 +4,15 @@ import contextlib
 import re
 from dataclasses import dataclass
 
-from fanfold import codec
-from fanfold.documents.rows import Row
+from fanfold.core import codec
+from fanfold.core.settings import Settings
+from fanfold.documents.read.rows import Row
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.engine.embedded import run_embedded
-from fanfold.engine.maps import Outcome
-from fanfold.engine.plan import Controls, Plan
-from fanfold.engine.runner import Runner
+from fanfold.engine.host.embedded import run_embedded
+from fanfold.engine.host.plan import Controls, Plan
+from fanfold.engine.host.runner import Runner
+from fanfold.engine.run.maps import Outcome
 from fanfold.jobs import load_job
-from fanfold.settings import Settings
 from fanfold.store.sqlite import SqliteStore
 from fanfold.store.types import CLOSING_ROW, NO_BUDGET
 

@@ -3,9 +3,9 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.core.settings import Settings
 from fanfold.jobs import load_job
-from fanfold.settings import Settings
 from tests.jobs.running import load
 
 FULL = """\

@@ -1,14 +1,14 @@
 import pytest
 from pydantic import BaseModel
 
-from fanfold.documents.rows import Row
-from fanfold.engine.registry import MissingPlugin
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.core.settings import Settings
+from fanfold.documents.read.rows import Row
+from fanfold.engine.run.registry import MissingPlugin
 from fanfold.jobs import load_job
 from fanfold.jobs.plugins import load_plugins
 from fanfold.jobs.prepared import prepare_job
 from fanfold.prompts.builtin import register_module
-from fanfold.settings import Settings
 from fanfold.workflows.user import workflow
 from tests.jobs.running import load, run_job
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from fanfold.core.errors import DriverError, InputError
+from fanfold.core.usage import estimate_tokens
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.errors import DriverError, InputError
-from fanfold.usage import estimate_tokens
 from tests.jobs.running import marks, run_job, started
 
 REFUSED = DriverError("Refused.", fault="permanent")

@@ -5,9 +5,9 @@ import json
 import pytest
 from PIL import Image
 
-from fanfold.documents.extract import close_extractors
-from fanfold.documents.rows import Row
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.documents.parse.extract import close_extractors
+from fanfold.documents.read.rows import Row
 from fanfold.jobs.chunking import cut_document
 from tests.jobs.running import load, marks, run_job, started
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import jsonschema_rs
 import pytest
 
-from fanfold.datafile import load_data
+from fanfold.core.datafile import load_data
 from fanfold.jobs.schema import job_schema
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fanfold.documents.rows import ReadOptions, ReadReport, read_rows
+from fanfold.documents.read.rows import ReadOptions, ReadReport, read_rows
 from fanfold.jobs.plugins import load_plugins
 from tests.jobs.running import MODEL, load, run_job
 

@@ -9,7 +9,7 @@ import httpx
 import pytest
 from ruamel.yaml import YAML
 
-from fanfold.settings import Settings
+from fanfold.core.settings import Settings
 from tests.harness import COMMAND, MODEL, PATIENCE, ROOT, Site, eventually, free_port, marker
 from tests.operations.deployments import COMPOSE, MANIFESTS, SECRETS, UNITS, compose, instructions, kubernetes, systemd
 

@@ -2,8 +2,8 @@
 
 import re
 
-from fanfold.datafile import parse_data
-from fanfold.settings import Settings
+from fanfold.core.datafile import parse_data
+from fanfold.core.settings import Settings
 from tests.harness import ROOT
 
 QUICKSTART = (ROOT / "docs/quickstart.md").read_text(encoding="utf-8")

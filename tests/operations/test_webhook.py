@@ -10,7 +10,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from fanfold.client.connection import AsyncClient
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
 from tests.harness import PATIENCE, eventually, marker
 
 KEY = b"thirty-two bytes of secret, here"

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanfold.errors import InputError
-from fanfold.messages import Request
+from fanfold.core.errors import InputError
+from fanfold.core.messages import Request
 from fanfold.prompts.compiler import compile_prompt
 from fanfold.prompts.elements import attachment
 from fanfold.prompts.modules import merge

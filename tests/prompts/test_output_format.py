@@ -1,6 +1,6 @@
 import pytest
 
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
 from fanfold.prompts.compiler import compile_prompt
 from fanfold.prompts.modules import merge
 from fanfold.prompts.render import render_messages

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanfold.errors import InvalidReply
+from fanfold.core.errors import InvalidReply
 from fanfold.prompts.json_text import find_json
 from fanfold.prompts.parser import find_tag, find_tags, parse_reply
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from fanfold.errors import InputError, InvalidReply
+from fanfold.core.errors import InputError, InvalidReply
 from fanfold.prompts.parser import TagsOrJson
 from fanfold.prompts.structured import expect, with_nullable_fields
 

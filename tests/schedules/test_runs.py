@@ -5,7 +5,7 @@ import re
 import pytest
 
 from fanfold.client.connection import AsyncClient
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
 from fanfold.schedules.declared import read_declared
 from fanfold.schedules.manager import ScheduleNotFound
 from tests.harness import marker, read_lines

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
 from fanfold.schedules.timing import Timing
 from tests.schedules.bench import HOUR, instant
 

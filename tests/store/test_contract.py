@@ -6,8 +6,8 @@ import random
 
 import pytest
 
+from fanfold.core.usage import NO_USAGE, Usage
 from fanfold.store.types import CLOSING_ROW, NO_BUDGET, UNPRICED, Attempt, Bill, Claim, Gate, Verdict
-from fanfold.usage import NO_USAGE, Usage
 
 tokens = itertools.count(1)
 USAGE = Usage(10, 5, 3, 2, 1)

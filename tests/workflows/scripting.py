@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from fanfold.core.errors import DriverError, WorkflowExecutionError
+from fanfold.core.usage import Usage
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.errors import DriverError, WorkflowExecutionError
-from fanfold.usage import Usage
 
 BILLED = Usage(10, 2, 4, 3, 1)
 REFUSED = DriverError("Bad request.", fault="permanent", kind="bad-request")

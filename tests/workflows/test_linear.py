@@ -6,11 +6,11 @@ import pytest
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
+from fanfold.core.errors import DriverError, InputError, WorkflowExecutionError
+from fanfold.core.usage import Usage, estimate_tokens
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.errors import DriverError, InputError, WorkflowExecutionError
 from fanfold.prompts import builtin
 from fanfold.prompts.modules import merge
-from fanfold.usage import Usage, estimate_tokens
 from fanfold.workflows.process import (
     concat_process,
     default_process,

@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
+from fanfold.core.errors import DriverError, WorkflowExecutionError
+from fanfold.core.messages import Reply
+from fanfold.core.usage import Usage
 from fanfold.drivers.base import Driver
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.errors import DriverError, WorkflowExecutionError
-from fanfold.messages import Reply
-from fanfold.usage import Usage
 from fanfold.workflows.streaming import stream_query
 
 

@@ -11,8 +11,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 import fanfold
-from fanfold.engine.registry import MissingPlugin
-from fanfold.errors import InputError
+from fanfold.core.errors import InputError
+from fanfold.engine.run.registry import MissingPlugin
 from fanfold.jobs.prepared import prepare_job
 from fanfold.workflows import tools
 from tests.harness import ROOT, read_lines

@@ -5,8 +5,8 @@ import json
 import pytest
 from pydantic import BaseModel
 
+from fanfold.core.errors import DriverError, InputError, WorkflowExecutionError
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.errors import DriverError, InputError, WorkflowExecutionError
 from fanfold.workflows.process import run_workflow
 from fanfold.workflows.user import workflow
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from fanfold import values
-from fanfold.codec import UNDEFINED
+from fanfold.core import values
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.values import is_missing, is_truthy, to_number, to_text
 from fanfold.graph.limits import MAX_ITEMS
 from fanfold.graph.registry import Task, bad_input, built_in, kind_of
 from fanfold.graph.resolvers import bounded
-from fanfold.values import is_missing, is_truthy, to_number, to_text
 
 
 def element(array: Any, index: Any) -> Any:

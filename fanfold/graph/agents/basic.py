@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Any
 
+from fanfold.core.values import Utf16, is_truthy, or_default, to_text
 from fanfold.graph import console
 from fanfold.graph.limits import MAX_ITEMS
 from fanfold.graph.registry import Task, bad_input, built_in
-from fanfold.values import Utf16, is_truthy, or_default, to_text
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 _SLEEP_WORTH_SAVING_MS = 100
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from fanfold.codec import UNDEFINED
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.messages import Message, Part, ToolCall
+from fanfold.core.usage import NO_USAGE
+from fanfold.core.values import as_object, is_missing, or_default, parse_json, to_json_text, to_json_value, to_text
 from fanfold.graph.registry import bad_input, kind_of
-from fanfold.messages import Message, Part, ToolCall
-from fanfold.usage import NO_USAGE
-from fanfold.values import as_object, is_missing, or_default, parse_json, to_json_text, to_json_value, to_text
 
 if TYPE_CHECKING:
-    from fanfold.engine.query import Answer
+    from fanfold.engine.run.query import Answer
 
 _ROLES: dict[str, Any] = {
     "system": "system",

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fanfold.codec import UNDEFINED
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.values import as_object, is_missing, is_truthy, or_default, strictly_equal, to_number, to_text
 from fanfold.graph.registry import Task, bad_input, built_in
-from fanfold.values import as_object, is_missing, is_truthy, or_default, strictly_equal, to_number, to_text
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": strictly_equal,

@@ -8,20 +8,20 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote_plus, urlencode, urlsplit, urlunsplit
 
-from fanfold import values
-from fanfold.codec import UNDEFINED
+from fanfold.core import values
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import NodeError
+from fanfold.core.values import as_object, is_truthy, or_default, to_text
 from fanfold.drivers.transport import pool_in_use, shared_transport
-from fanfold.errors import NodeError
 from fanfold.graph.limits import MAX_TEXT
 from fanfold.graph.plain import plain
 from fanfold.graph.registry import Task, bad_input, built_in
 from fanfold.graph.secrets import conceal, reveal
-from fanfold.values import as_object, is_truthy, or_default, to_text
 
 if TYPE_CHECKING:
     import httpx
 
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 FETCH_SECONDS = 300
 MAX_REDIRECTS = 20

@@ -6,21 +6,21 @@ import datetime
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fanfold.codec import UNDEFINED
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import InputError, InvalidReply
+from fanfold.core.messages import Reply, Request
+from fanfold.core.sources import fenced_block
+from fanfold.core.templates import read_clock
+from fanfold.core.values import as_object, is_missing, is_truthy, or_default, to_json_text, to_json_value, to_text
 from fanfold.drivers.base import Driver
 from fanfold.drivers.options import check_options
-from fanfold.errors import InputError, InvalidReply
 from fanfold.graph.agents import chat
 from fanfold.graph.agents.models import choose_model
 from fanfold.graph.registry import Task, bad_input, built_in, kind_of
-from fanfold.messages import Reply, Request
-from fanfold.sources import fenced_block
-from fanfold.templates import read_clock
-from fanfold.values import as_object, is_missing, is_truthy, or_default, to_json_text, to_json_value, to_text
 
 if TYPE_CHECKING:
-    from fanfold.engine.query import Answer
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
+    from fanfold.engine.run.query import Answer
 
 _TEMPERATURE = 0.7
 _ANTHROPIC_MAX_TOKENS = 8192

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from fanfold.core.errors import InputError, NodeError
+from fanfold.core.values import is_truthy, to_text
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import check_model_name, open_driver, provider_for_url
-from fanfold.errors import InputError, NodeError
 from fanfold.graph.agents.own_access import OwnAccess
 from fanfold.graph.program import Program
 from fanfold.graph.registry import Task, bad_input
 from fanfold.graph.secrets import KEY, STAND_IN, UNTRACEABLE_KEY, URL, reveal
-from fanfold.values import is_truthy, to_text
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 DEFAULT_MODELS = {
     "openAIAgent": ("openai", "gpt-4o"),

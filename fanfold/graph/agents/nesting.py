@@ -7,18 +7,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fanfold.codec import UNDEFINED
-from fanfold.errors import GraphError, NodeError, RowError
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import GraphError, NodeError, RowError
+from fanfold.core.values import is_truthy, or_default, to_number, to_text
 from fanfold.graph.agents.arrays import element
 from fanfold.graph.interpreter import interpret
 from fanfold.graph.limits import MAX_ITEMS, MAX_NESTING, MAX_ROUNDS
 from fanfold.graph.model import MAP_INDEX, Graph, Loop
 from fanfold.graph.program import Program
 from fanfold.graph.registry import Task, bad_input, built_in
-from fanfold.values import is_truthy, or_default, to_number, to_text
 
 if TYPE_CHECKING:
-    from fanfold.engine.run import Run
+    from fanfold.engine.run.context import Run
 
 # Every process knows this workflow, which hands graphs on to this package. So a worker that has run no graph yet can
 # take a map's rows, and one that never does need not import any of this.

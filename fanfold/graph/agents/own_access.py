@@ -6,10 +6,10 @@ import re
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from fanfold import codec
+from fanfold.core import codec
+from fanfold.core.errors import DriverError
+from fanfold.core.messages import Reply, Request
 from fanfold.drivers.base import Call, Driver
-from fanfold.errors import DriverError
-from fanfold.messages import Reply, Request
 
 
 class OwnAccess(Driver):

@@ -6,14 +6,14 @@ import math
 import re
 from typing import Any
 
-from fanfold import values
-from fanfold.codec import UNDEFINED
-from fanfold.errors import NodeError
+from fanfold.core import values
+from fanfold.core.codec import UNDEFINED
+from fanfold.core.errors import NodeError
+from fanfold.core.sources import fenced_block
+from fanfold.core.values import SPACES, is_truthy, or_default, to_text
 from fanfold.graph.limits import MAX_ITEMS, MAX_TEXT
 from fanfold.graph.registry import Task, bad_input, built_in
 from fanfold.graph.resolvers import bounded, without_missing
-from fanfold.sources import fenced_block
-from fanfold.values import SPACES, is_truthy, or_default, to_text
 
 _PLACEHOLDER = re.compile(r"\$\{((?:[^}$]|\$(?!\{))*+)\}")
 _BETWEEN_WORDS = re.compile(f"[-_{SPACES}]+")

@@ -17,7 +17,7 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from fanfold.errors import InputError, StoreError
+from fanfold.core.errors import InputError, StoreError
 from fanfold.store.commits import READS, Operation, Unavailable
 from fanfold.store.interface import Store
 from fanfold.store.types import Verdict, newer_format

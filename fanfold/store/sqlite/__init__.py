@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from fanfold.errors import StoreError
+from fanfold.core.errors import StoreError
 from fanfold.store.commits import READS, Operation, Unavailable
 from fanfold.store.interface import Store
 from fanfold.store.sqlite import attempts, jobs, leases, rows  # noqa: F401 - each registers its operations

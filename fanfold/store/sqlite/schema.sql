@@ -1,4 +1,4 @@
--- Format version 1, kept in PRAGMA user_version. Blobs are encoded by fanfold.codec; money is in picodollars.
+-- Format version 1, kept in PRAGMA user_version. Blobs are encoded by fanfold.core.codec; money is in picodollars.
 
 CREATE TABLE jobs (
     id TEXT PRIMARY KEY, name TEXT, fingerprint TEXT DEFAULT '',

@@ -1,0 +1,1 @@
+"""Readers: from tables, folders and Python objects to a job's rows."""

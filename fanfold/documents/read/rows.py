@@ -1,0 +1,191 @@
+"""A job's rows, from files or from Python: streamed, given ids, and selected."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import heapq
+import io
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fanfold.core.errors import InputError
+from fanfold.documents import formats
+from fanfold.documents.files import PIPE, InputFile, find_files, identity
+from fanfold.documents.ids import IdFinder, RowId, SeenIds
+from fanfold.documents.read.document_files import read_document
+from fanfold.documents.read.earlier_results import holds_results
+from fanfold.documents.read.json_tables import Record
+from fanfold.documents.read.tables import table_records
+
+_TABLE_FORMATS = frozenset((*formats.TABLES.values(), PIPE))
+_MOST_NOTES = 20
+
+
+@dataclass(slots=True)
+class Row:
+    id: RowId
+    fields: dict[str, Any]
+    origin: str
+    """Where to look for it, such as "a.csv, line 7"."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReadOptions:
+    """`ids`, `sample` and `limit` apply in that order."""
+
+    id_column: str | None = None
+    limit: int | None = None
+    sample: int | None = None
+    ids: Sequence[RowId] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    root: Path | None = None
+    """A folder that holds all the inputs. Ids and messages give paths relative to it."""
+    extracts_here: bool = True
+    """False if workers will extract the documents, so that this process does not need the libraries."""
+
+    def __post_init__(self) -> None:
+        for flag, count in (("--limit", self.limit), ("--sample", self.sample)):
+            if count is not None and count < 1:
+                raise InputError(f"{flag} must be at least 1.")
+        if self.ids is not None and (isinstance(self.ids, str) or not self.ids):
+            raise InputError("--ids must be a list of at least one id.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"--encoding: '{self.encoding}' is unknown. Try utf-8, utf-16 or cp1252.") from None
+
+
+@dataclass(slots=True)
+class ReadReport:
+    notes: list[str] = field(default_factory=list)
+    """Sentences for the user. They are complete once the last row has been taken."""
+    inputs: list[str] = field(default_factory=list)
+    """What `read_rows` was given, from the moment it is called. `check_output` protects these.
+
+    The command adds its job file, which a folder then does not bring in as rows.
+    """
+
+
+@dataclass(slots=True)
+class _Unread:
+    """A document that is not opened unless it is selected."""
+
+    id: str
+    origin: str
+    file: InputFile
+
+
+def read_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) -> Iterator[Row]:
+    """The selected rows of files, folders, globs and URLs. Take them all before acting on any: the last may raise."""
+    report.inputs.extend(inputs)
+    return _select(_file_rows(inputs, options, report), options)
+
+
+def python_rows(source: Any, options: ReadOptions) -> Iterator[Row]:
+    """The selected rows of an iterable of dicts or strings, or of a pandas, Polars or Arrow table."""
+    from fanfold.documents.read.python_tables import python_records
+
+    return _select(_identified(python_records(source), IdFinder(options.id_column), ""), options)
+
+
+def _file_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) -> Iterator[Row | _Unread]:
+    notes = report.notes
+    # Such as a job file in JSON, which would pass for a table.
+    not_rows = {identity(path) for path in report.inputs if path not in inputs} - {None}
+    # A first pass finds a missing file before a long read, and also when --limit would stop short of it.
+    unread: Counter[str] = Counter()
+    found: Counter[str] = Counter()
+    left_out, results = set(), []
+    for file in find_files(inputs, options.root, unread):
+        if not file.named and file.format == "json" and identity(file.path) in not_rows:
+            left_out.add(file)
+        elif holds_results(file):
+            left_out.add(file)
+            results.append(file.name)
+        else:
+            found[file.format] += 1
+    if results:
+        listed = ", ".join(results[:5]) + f" and {len(results) - 5:,} more" * (len(results) > 5)
+        notes.append(f"Skipped an earlier job's results: {listed}. To read such a file, name it as an input.")
+    if unread:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in unread.most_common(8))
+        total = unread.total()
+        notes.append(f"Skipped {total:,} file{'s' * (total > 1)} of a kind that fanfold does not read: {kinds}.")
+    if options.sheet is not None and not found["xlsx"]:
+        raise InputError("--sheet chooses a sheet of an .xlsx file, and there is none among the inputs.")
+    if options.id_column is not None and found and _TABLE_FORMATS.isdisjoint(found):
+        raise InputError("--id chooses a column of a table, and the inputs are documents, whose ids are their paths.")
+
+    finder = IdFinder(options.id_column)
+    dropped = 0
+    try:
+        for file in find_files(inputs, options.root, Counter()):
+            if file in left_out:
+                continue
+            if file.format in _TABLE_FORMATS:
+                records = table_records(file, options.encoding or "utf-8", options.sheet, notes)
+                yield from _identified(records, finder, f"{file.name}#" if found.total() > 1 else "")
+                dropped += len(notes[_MOST_NOTES:])
+                del notes[_MOST_NOTES:]
+            else:
+                yield _Unread(file.name, file.name, file)
+    finally:
+        if dropped:
+            notes.append(f"Notes on further files are left out: {dropped:,} of them.")
+        if finder.empty:
+            notes.append(f"Rows with an empty id go by their position instead: {finder.empty:,} of them.")
+
+
+def _identified(records: Iterable[Record], finder: IdFinder, prefix: str) -> Iterator[Row]:
+    id_of = finder.id_of
+    for position, (fields, origin) in enumerate(records):
+        if "$document" in fields:
+            raise InputError(f"{origin}: the field name '$document' is reserved. Rename it.")
+        row_id = id_of(fields, origin)
+        if row_id is None:
+            row_id = f"{prefix}{position}" if prefix else position
+        yield Row(row_id, fields, origin)
+
+
+def _select(rows: Iterator[Row | _Unread], options: ReadOptions) -> Iterator[Row]:
+    if options.ids is not None:
+        rows = _with_ids(rows, options.ids)
+    if options.sample is not None:
+        rows = _sampled(rows, options.sample)
+    with contextlib.closing(SeenIds()) as seen:
+        for row in itertools.islice(rows, options.limit):
+            seen.add(row.id, row.origin)
+            if isinstance(row, Row):
+                yield row
+            else:
+                fields = read_document(row.file, options.encoding, extracts_here=options.extracts_here)
+                yield Row(row.id, fields, row.origin)
+        seen.flush()
+
+
+def _with_ids(rows: Iterator[Row | _Unread], ids: Sequence[RowId]) -> Iterator[Row | _Unread]:
+    wanted = dict.fromkeys(str(row_id).strip() for row_id in ids)
+    first = next(rows, None)
+    chosen = [row for row in itertools.chain([first], rows) if row and str(row.id).strip() in wanted]
+    found = {str(row.id).strip() for row in chosen}
+    if missing := [row_id for row_id in wanted if row_id not in found]:
+        more = f" and {len(missing) - 5:,} more" if len(missing) > 5 else ""
+        example = f" The first row's id is '{first.id}'." if first else ""
+        raise InputError(f"--ids: no row has the id {', '.join(map(repr, missing[:5]))}{more}.{example}")
+    yield from chosen
+
+
+def _sampled(rows: Iterator[Row | _Unread], size: int) -> Iterator[Row | _Unread]:
+    """Ranking by a hash of the id makes a larger sample contain a smaller one, whose answers are then cached."""
+
+    def rank(numbered: tuple[int, Row | _Unread]) -> bytes:
+        return hashlib.blake2b(str(numbered[1].id).encode(), digest_size=8).digest()
+
+    for _, row in sorted(heapq.nsmallest(size, enumerate(rows), key=rank), key=lambda numbered: numbered[0]):
+        yield row

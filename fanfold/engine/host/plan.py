@@ -1,0 +1,50 @@
+"""What the store keeps about a job for the engine: its plan, which is fixed, and its controls, which may change."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from fanfold.core import codec
+
+EMBEDDED_CONCURRENCY = 64
+# The output cap of a query that has none, in a job with a budget: without one, an attempt has no worst case.
+BUDGET_MAX_TOKENS = 1024
+
+
+class Stored:
+    def encode(self) -> bytes:
+        return codec.encode({each.name: getattr(self, each.name) for each in dataclasses.fields(self)})  # type: ignore[arg-type]
+
+    @classmethod
+    def decode(cls, stored: bytes) -> Self:
+        return cls(**codec.decode(stored))
+
+
+@dataclass(frozen=True)
+class Plan(Stored):
+    row_workflow: str
+    closing_workflow: str = ""
+    shared: Any = None
+    models: dict[str, str] = field(default_factory=dict)
+    """By role."""
+    query: dict[str, Any] = field(default_factory=dict)
+    attempts: int = 6
+    batch: bool = False
+    model_names: list[str] = field(default_factory=list)
+    """Every model that the job is known to use."""
+
+
+@dataclass(frozen=True)
+class Controls(Stored):
+    concurrency: int | None = None
+    rpm: float | None = None
+    tpm: float | None = None
+    priority: int = 0
+    cache: bool = True
+    cache_scope: str = ""
+    """Only jobs of the same scope share cached answers."""
+    confined: bool = False
+    query: dict[str, Any] = field(default_factory=dict)
+    """Options given to `retry`, which win over all others."""

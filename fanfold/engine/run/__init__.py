@@ -1,0 +1,1 @@
+"""What a workflow sees: the run context, with its queries, maps and steps."""

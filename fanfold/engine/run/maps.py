@@ -1,0 +1,169 @@
+"""Maps: a workflow for each row, in place or spread over the runners, with the outcomes in order."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from fanfold.core import codec
+from fanfold.core.errors import FanfoldError, RowError
+from fanfold.core.usage import NO_USAGE, Usage
+from fanfold.engine.host.row import HandBack, Row
+from fanfold.engine.run.registry import Function, MissingPlugin
+from fanfold.store.interface import Store
+from fanfold.store.types import Claim, MapRecord
+
+if TYPE_CHECKING:
+    from fanfold.engine.run.context import Run
+
+MOST_ROWS = 1_000_000
+_PAGE_ROWS = 200
+_PAGE_BYTES = 4 * 2**20
+
+log = logging.getLogger("fanfold")
+
+
+@dataclass(slots=True)
+class Outcome:
+    id: Any
+    """The row's `id` field, if it has one."""
+    value: Any = None
+    error: RowError | None = None
+    usage: Usage = NO_USAGE
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    def encode(self) -> bytes:
+        try:
+            return codec.encode([self.id, self.value, self.error and self.error.to_json(), self.usage.counts()])
+        except (TypeError, ValueError) as error:
+            self.value, self.error = None, RowError(f"The workflow's result is not data: {error}.", kind="exception")
+            return self.encode()
+
+    @staticmethod
+    def decode(stored: bytes) -> Outcome:
+        row_id, value, error, usage = codec.decode(stored)
+        return Outcome(row_id, value, error and RowError.from_json(error), Usage(*usage))
+
+
+def id_of(row: Any) -> Any:
+    found = row.get("id") if isinstance(row, dict) else None
+    return found if isinstance(found, str | int | float) else None
+
+
+def as_row_error(error: BaseException) -> RowError:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, RowError):
+        return error
+    if isinstance(error, FanfoldError):
+        return RowError(str(error), kind="input")
+    log.error("A workflow raised an exception, which fails its row.", exc_info=error)
+    return RowError(f"{type(error).__name__}: {error}", kind="exception")
+
+
+async def run_to_outcome(run: Run, function: Function, row: Any, shared: Any) -> Outcome:
+    row_id = id_of(row)
+    try:
+        value = await function(run, row, shared)
+    except Exception as error:
+        if isinstance(error, MissingPlugin):
+            raise
+        return Outcome(row_id, error=as_row_error(error), usage=run.usage)
+    return Outcome(row_id, value, usage=run.usage)
+
+
+class Outcomes:
+    """The outcomes of a map, in the order of its rows, read in pages."""
+
+    def __init__(self, size: int, failed: int) -> None:
+        self._size = size
+        self.failed = failed
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __aiter__(self) -> AsyncIterator[Outcome]:
+        return self.between(0, self._size)
+
+    async def between(self, start: int, stop: int) -> AsyncIterator[Outcome]:
+        stop = min(stop, self._size)
+        for first in range(start, stop, _PAGE_ROWS):
+            for outcome in await self._page(first, min(first + _PAGE_ROWS, stop)):
+                yield outcome
+
+    async def load(self) -> list[Outcome]:
+        return [outcome async for outcome in self]
+
+    async def _page(self, start: int, stop: int) -> list[Outcome]:
+        raise NotImplementedError
+
+
+class HeldOutcomes(Outcomes):
+    def __init__(self, outcomes: list[Outcome]) -> None:
+        super().__init__(len(outcomes), sum(not outcome.ok for outcome in outcomes))
+        self._outcomes = outcomes
+
+    async def _page(self, start: int, stop: int) -> list[Outcome]:
+        return self._outcomes[start:stop]
+
+
+class StoredOutcomes(Outcomes):
+    def __init__(self, row: Row, first: int, size: int, failed: int) -> None:
+        super().__init__(size, failed)
+        self._row = row
+        self._first = first
+
+    async def _page(self, start: int, stop: int) -> list[Outcome]:
+        row = self._row
+        row.enter()
+        try:
+            page = await row.job.store.outcomes(row.job.id, self._first + start, self._first + stop)
+        finally:
+            row.leave()
+        if not all(page):
+            # They were removed, so this row's claim is lost or its job deleted.
+            row.stop()
+            await row.park()
+        return [Outcome.decode(stored) for stored in page]
+
+
+async def map_in_place(scopes: Sequence[Run], function: Function, rows: Sequence[Any], shared: Any) -> Outcomes:
+    async def one(scope: Run, row: Any) -> Outcome:
+        # Through the codec, so that a workflow sees the same values wherever its map ran.
+        return Outcome.decode((await run_to_outcome(scope, function, row, shared)).encode())
+
+    if len(rows) == 1:
+        return HeldOutcomes([await one(scopes[0], rows[0])])
+    return HeldOutcomes(await asyncio.gather(*map(one, scopes, rows)))
+
+
+async def _put_pages(store: Store, claim: Claim, first: int, rows: Sequence[bytes]) -> bool:
+    start = size = 0
+    for stop, stored in enumerate(rows, 1):
+        size += len(stored) + 1000
+        if size >= _PAGE_BYTES or stop == len(rows):
+            if not await store.put_rows(claim.job, first + start, rows[start:stop], claim):
+                return False
+            start, size = stop, 0
+    return True
+
+
+async def spread(row: Row, path: str, workflow: str, rows: Sequence[Any], shared: Any) -> MapRecord:
+    """Hand a map to the store, from where any runner takes its rows, or find how far it has got."""
+    store = row.job.store
+    definition = [workflow, shared.to_json() if hasattr(shared, "to_json") else shared, row.top, path]
+    map_id = codec.digest([row.claim.row, definition, [codec.digest(each) for each in rows]])
+    if (found := await store.open_map(row.claim, map_id, len(rows), codec.encode(definition))) is None:
+        raise HandBack
+    if not found.started:
+        inputs = [codec.encode(each) for each in rows]
+        if not (await _put_pages(store, row.claim, found.first, inputs) and await store.start_map(row.claim, map_id)):
+            raise HandBack
+        row.job.runner.on_change(row.job.id)
+    return found
