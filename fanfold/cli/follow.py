@@ -63,7 +63,7 @@ async def _wait(client: AsyncClient, handle: AsyncJobHandle) -> JobStatus | None
         return None
     say("Stopping once the calls in flight are saved. Press Ctrl-C again to stop at once.")
     try:
-        await client._drain(client.settings.grace_seconds)
+        await client.hosting.drain(client.settings.grace_seconds)
     except asyncio.CancelledError:
         following.uncancel()
     say(f"To go on, run the same command, or: fanfold resume {handle.id}\nTo give it up: fanfold cancel {handle.id}")

@@ -11,16 +11,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from fanfold.client.handle import AsyncJobHandle
+from fanfold.client.hosting import Hosting
 from fanfold.client.options import RunOptions
 from fanfold.client.status import JobStatus, find_job, live_runners, read_status
 from fanfold.client.submission import Submission
 from fanfold.core.errors import InputError, JobNotFound, StoreError
 from fanfold.core.settings import Settings, load_settings
 from fanfold.documents.read.rows import ReadOptions, ReadReport, Row, python_rows, read_rows
-from fanfold.drivers.base import Driver
-from fanfold.engine.host.embedded import run_embedded
-from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY, Controls
-from fanfold.engine.host.runner import Runner
 from fanfold.jobs import load_job
 from fanfold.jobs.plugins import load_plugins
 from fanfold.store.interface import Store
@@ -47,9 +44,7 @@ class AsyncClient:
         self.settings = load_settings(redis_url=redis_url)
         load_plugins(self.settings.plugins)
         self._store = open_store(self.settings)
-        self._running: dict[str, tuple[Runner, asyncio.Task[None]]] = {}
-        self._live_drivers: dict[str, Mapping[str, Driver]] = {}
-        self._is_closing = False
+        self.hosting = Hosting(self._store, self.settings)
         self._notifier = None
         # On a cluster the workers deliver.
         if self.settings.webhook and not self._store.on_cluster:
@@ -88,7 +83,7 @@ class AsyncClient:
                 return await read_status(self._store, job_id, with_result=False)
             return None
 
-        await self._count_crashes()
+        await self.hosting.count_crashes()
         found = await asyncio.gather(*map(status, await self._store.job_ids(offset, limit)))
         return [each for each in found if each]
 
@@ -105,7 +100,7 @@ class AsyncClient:
     async def close(self) -> None:
         """Embedded jobs stop once their calls in flight are saved. Submit or resume them to go on."""
         try:
-            await self._drain(self.settings.grace_seconds)
+            await self.hosting.drain(self.settings.grace_seconds)
             if self._notifier:
                 await self._notifier.close()
         finally:
@@ -161,8 +156,7 @@ class AsyncClient:
 
     async def _seal(self, submission: Submission) -> AsyncJobHandle:
         handle = self.job(await submission.seal())
-        if submission.job.live_drivers:
-            self._live_drivers[handle.id] = submission.job.live_drivers
+        self.hosting.use_drivers(handle.id, submission.job.live_drivers)
         record = await find_job(self._store, handle.id)
         if handle.id == submission.id:
             await self._keep_running(record)
@@ -175,37 +169,9 @@ class AsyncClient:
 
     async def _keep_running(self, record: JobRecord, on_end: Callable[[], None] | None = None) -> bool:
         """Embedded, see that a running job has a runner in this process. Gives whether it has."""
-        if self._store.on_cluster:
-            return False
         if self._notifier:
             self._notifier.start()
-        if record.id in self._running and (task := self._running[record.id][1]).done():
-            del self._running[record.id]
-            task.result()
-        if record.id not in self._running:
-            if record.status != "running" or self._is_closing:
-                return False
-            slots = Controls.decode(record.controls).concurrency or EMBEDDED_CONCURRENCY
-            runner = Runner(self._store, self.settings, slots, drivers=self._live_drivers.get(record.id))
-            self._running[record.id] = runner, asyncio.create_task(run_embedded(runner, record.id))
-        if on_end and record.status != "running":
-            self._running[record.id][1].add_done_callback(lambda _: on_end())
-        return True
-
-    async def _count_crashes(self) -> None:
-        """Embedded, a killed run's calls in flight are known at once to be lost."""
-        if not self._store.on_cluster:
-            await self._store.reap(self.settings.lease_seconds)
-
-    async def _drain(self, seconds: float) -> None:
-        """Calls in flight are abandoned after `seconds`, or when this is cancelled."""
-        self._is_closing = True
-        running, self._running = self._running.values(), {}
-        try:
-            await asyncio.gather(*(runner.drain(seconds) for runner, _ in running))
-        finally:
-            if tasks := [task for _, task in running if task.cancel()]:
-                await asyncio.wait(tasks)
+        return await self.hosting.keep_running(record, on_end)
 
 
 def _rows(source: Any, options: ReadOptions, report: ReadReport) -> Iterable[Row] | None:

@@ -18,9 +18,7 @@ from fanfold.core.errors import InputError
 from fanfold.documents.read.rows import Row
 from fanfold.documents.write.output import carried, check_carry, open_output
 from fanfold.drivers.options import check_options
-from fanfold.engine.attempts.batches import Courier
 from fanfold.engine.host.plan import Plan
-from fanfold.engine.host.runner import Runner
 from fanfold.engine.run.tool_results import match_results
 from fanfold.store.types import FINISHED, NO_BUDGET, JobRecord
 
@@ -39,7 +37,7 @@ class AsyncJobHandle:
         self._store = client._store
 
     async def status(self) -> JobStatus:
-        await self._client._count_crashes()
+        await self._client.hosting.count_crashes()
         return await read_status(self._store, self.id)
 
     async def wait(
@@ -137,14 +135,7 @@ class AsyncJobHandle:
         record = await find_job(self._store, self.id)
         if record.status != "cancelled" and not await self._store.cancel_job(self.id, "It was cancelled by request."):
             raise self._cannot("cancelled", await find_job(self._store, self.id))
-        await self._cancel_batches(record)
-
-    async def _cancel_batches(self, record: JobRecord) -> None:
-        """On a cluster the workers see to this. Embedded, there may be no other process to."""
-        if record.batch_asks and not self._store.on_cluster:
-            runner = Runner(self._store, self._client.settings, 1)
-            async with runner.running():
-                await Courier(runner).tend(self.id)
+        await self._client.hosting.cancel_batches(record)
 
     async def resume(self, *, tool_results: Mapping[str, Any] | None = None, **options: Any) -> None:
         """Go on with a job that is paused or was interrupted. `options` are those of `submit` that limit a job."""
@@ -177,7 +168,7 @@ class AsyncJobHandle:
         """Stop the job, and remove its rows, results, usage and cached answers."""
         record = await find_job(self._store, self.id)
         await self._store.delete_job(self.id)
-        await self._cancel_batches(record)
+        await self._client.hosting.cancel_batches(record)
 
     async def _configure(self, record: JobRecord, options: RunOptions, query: Mapping[str, Any] | None = None) -> None:
         self.notes = []

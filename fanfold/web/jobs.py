@@ -74,7 +74,7 @@ async def show_job(
 ) -> Response:
     """The object that `fanfold status --json` prints."""
     deadline = time.monotonic() + wait
-    while time.monotonic() < deadline and not service._is_closing:
+    while time.monotonic() < deadline and not service.hosting.is_closing:
         record = await find_job(service.store, job_id)
         if record.status != "running" and AsyncJobHandle._is_settled(record):
             break

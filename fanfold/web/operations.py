@@ -70,7 +70,7 @@ async def show_metrics(request: Request, service: Served) -> Response:
         *(GaugeMetricFamily(name, meaning, overview[key]) for key, (name, meaning) in _GAUGES.items()),
         GaugeMetricFamily("fanfold_stalled_seconds", "For how long rows have waited with nothing moving.", still),
         _waiting(runners),
-        *_counters({**by_worker, "server": service.measures.to_data()}),
+        *_counters({**by_worker, "server": service.hosting.measures.to_data()}),
     ]
     return Response(generate_latest(_Collected(families)), media_type=CONTENT_TYPE_LATEST)
 

@@ -76,7 +76,7 @@ async def _run(server: _Server, listener: socket.socket, service: Service, stop:
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         server.should_exit = True
-        await asyncio.gather(serving, service._drain(service.settings.grace_seconds))
+        await asyncio.gather(serving, service.hosting.drain(service.settings.grace_seconds))
         for task in done:
             task.result()
     finally:
