@@ -101,7 +101,7 @@ async def _stuck_for(store: Store, worker: dict[str, Any], fleet: list[dict[str,
 
 async def _rows_wait(store: Store, fleet: list[dict[str, Any]]) -> bool:
     """Whether some job has ready rows that no limit is keeping from an idle worker."""
-    from fanfold.engine.host.plan import Controls
+    from fanfold.core.options import Controls
 
     for job_id in await store.running_jobs():
         job = await store.job(job_id)

@@ -18,11 +18,12 @@ from fanfold.client.submission import Submission
 from fanfold.core import codec
 from fanfold.core.errors import InputError
 from fanfold.core.messages import Reply
+from fanfold.core.options import Controls
 from fanfold.core.settings import Settings
 from fanfold.core.usage import Usage, estimate_tokens, to_dollars
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import open_driver
-from fanfold.engine.host.plan import BUDGET_MAX_TOKENS, EMBEDDED_CONCURRENCY, Controls, Plan
+from fanfold.engine.host.plan import BUDGET_MAX_TOKENS, EMBEDDED_CONCURRENCY, Plan
 
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient

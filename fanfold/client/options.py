@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fanfold.core.errors import InputError, suggest
+from fanfold.core.options import Controls
 from fanfold.core.usage import to_picodollars
-from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY, Controls
+from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY
 from fanfold.store.types import NO_BUDGET, JobRecord
 
 DEFAULT_MAX_FAILURE_RATE = 0.5

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from fanfold.core import codec
 from fanfold.core.messages import Reply, Request
+from fanfold.core.options import Controls
 from fanfold.core.settings import Settings
 from fanfold.core.usage import NO_USAGE
 from fanfold.drivers.base import Call, FreeDriver
 from fanfold.drivers.echo import embed_words
 from fanfold.engine.host.embedded import run_embedded
-from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY, Controls, Plan
+from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY, Plan
 from fanfold.engine.host.runner import Runner
 from fanfold.store.sqlite import SqliteStore
 from fanfold.store.types import NO_BUDGET

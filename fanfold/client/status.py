@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from fanfold.core import codec
 from fanfold.core.errors import JobNotFound
+from fanfold.core.options import Controls
 from fanfold.core.usage import NO_USAGE, Usage, to_dollars
 from fanfold.core.values import to_json_value
 from fanfold.engine.attempts.batches import open_batches
-from fanfold.engine.host.plan import Controls
 from fanfold.engine.run.maps import Outcome
 from fanfold.store.interface import Store
 from fanfold.store.types import CLOSING_ROW, FINISHED, NO_BUDGET, JobRecord, Tally

@@ -16,7 +16,7 @@ from redis.exceptions import RedisError
 
 from fanfold.cluster.app import queue_key
 from fanfold.core import codec
-from fanfold.engine.host.plan import Controls
+from fanfold.core.options import Controls
 from fanfold.engine.host.runner import Runner
 from fanfold.store.redis import RedisStore
 

@@ -11,7 +11,7 @@ from fastapi import Depends, Request
 
 from fanfold.client.connection import AsyncClient
 from fanfold.core.errors import StoreError
-from fanfold.engine.host.plan import Controls
+from fanfold.core.options import Controls
 from fanfold.store.types import JobRecord
 from fanfold.web.idempotency import forget_old_keys
 

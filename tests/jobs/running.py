@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 
 from fanfold.core import codec
+from fanfold.core.options import Controls
 from fanfold.core.settings import Settings
 from fanfold.documents.read.rows import Row
 from fanfold.drivers.scripted import ScriptedDriver
 from fanfold.engine.host.embedded import run_embedded
-from fanfold.engine.host.plan import Controls, Plan
+from fanfold.engine.host.plan import Plan
 from fanfold.engine.host.runner import Runner
 from fanfold.engine.run.maps import Outcome
 from fanfold.jobs import load_job

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from fanfold.core.errors import DriverError
 from fanfold.core.messages import RateLimits, Request
+from fanfold.core.options import Controls
 from fanfold.core.usage import Usage, estimate_tokens
 from fanfold.drivers.base import Driver
-from fanfold.engine.host.plan import Controls
 from fanfold.store.interface import Store
 from fanfold.store.types import Gate
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from fanfold.core import codec
 from fanfold.core.errors import InputError, QueryError
+from fanfold.core.options import Controls
 from fanfold.drivers.base import Driver
-from fanfold.engine.host.plan import Controls, Plan
+from fanfold.engine.host.plan import Plan
 from fanfold.engine.host.row import HandBack, Row
 from fanfold.engine.host.waiting import Line
 from fanfold.engine.run import registry

@@ -1,4 +1,4 @@
-"""What the store keeps about a job for the engine: its plan, which is fixed, and its controls, which may change."""
+"""What the store keeps about a job for the engine: its plan, which is fixed."""
 
 from __future__ import annotations
 
@@ -34,17 +34,3 @@ class Plan(Stored):
     batch: bool = False
     model_names: list[str] = field(default_factory=list)
     """Every model that the job is known to use."""
-
-
-@dataclass(frozen=True)
-class Controls(Stored):
-    concurrency: int | None = None
-    rpm: float | None = None
-    tpm: float | None = None
-    priority: int = 0
-    cache: bool = True
-    cache_scope: str = ""
-    """Only jobs of the same scope share cached answers."""
-    confined: bool = False
-    query: dict[str, Any] = field(default_factory=dict)
-    """Options given to `retry`, which win over all others."""

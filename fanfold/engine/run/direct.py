@@ -10,12 +10,13 @@ from typing import Any
 
 from fanfold.core import codec
 from fanfold.core.errors import InputError, QueryError, RowError, suggest
+from fanfold.core.options import Controls
 from fanfold.core.results import WorkflowResult
 from fanfold.core.settings import load_settings
 from fanfold.core.usage import NO_USAGE, Usage, to_dollars
 from fanfold.drivers.base import Driver
 from fanfold.engine.host.embedded import run_embedded
-from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY, Controls, Plan
+from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY, Plan
 from fanfold.engine.host.runner import Runner
 from fanfold.engine.run.context import Run
 from fanfold.engine.run.registry import Workflow

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from fanfold.core.errors import DriverError
+from fanfold.core.options import Controls
 from fanfold.drivers.echo import EchoDriver
 from fanfold.engine.attempts import limiter
-from fanfold.engine.host.plan import Controls
 from fanfold.store.sqlite import gates
 from fanfold.store.sqlite.transaction import GateState
 from fanfold.store.types import Gate, Verdict
