@@ -1,4 +1,4 @@
-"""The limits on input. docs/inputs-and-outputs.md states them."""
+"""The limits on input. docs/inputs-and-outputs.md and docs/documents.md state them."""
 
 MEGABYTE = 1024 * 1024
 
