@@ -40,6 +40,8 @@ class RowResult:
     position: int = 0
     input: dict[str, Any] | None = None
     """The row's fields, if they were asked for."""
+    unread: list[dict[str, Any]] = field(default_factory=list)
+    """`{"what", "page"}` for each part of the row's document that the model was not given."""
 
     def to_json(self) -> dict[str, Any]:
         line = {"id": self.id, "status": self.status, "output": self.output}
@@ -49,6 +51,8 @@ class RowResult:
             line["error"] = self.error
         if self.partial_output:
             line["partialOutput"] = self.partial_output
+        if self.unread:
+            line["unread"] = self.unread
         line["consumedUsage"] = self.consumed_usage.to_json()
         if self.cached_usage.total_tokens:
             line["cachedUsage"] = self.cached_usage.to_json()
@@ -87,6 +91,7 @@ def row_result(position: int, stored: bytes, tally: Tally) -> RowResult:
         if "data" in outcome.value:
             result.data = to_json_value(outcome.value["data"])
         result.metadata = outcome.value.get("metadata") or {}
+        result.unread = outcome.value.get("unread") or []
     return result
 
 

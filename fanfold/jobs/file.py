@@ -48,7 +48,9 @@ class Chunking(_FileKeys):
 
 class Documents(_FileKeys):
     page_images: StrictBool = False
-    """Send a picture of each page of a PDF along with its text. Scanned PDFs need this, and a model that sees."""
+    """Send a picture of each page of a PDF along with its text. It needs a model that sees."""
+    ocr: StrictBool = False
+    """Read the words in scanned pages and pictures. The workers need the extra `ocr`."""
 
 
 class Retry(_FileKeys):

@@ -15,7 +15,7 @@ from fanfold.core.results import WorkflowResult
 from fanfold.core.settings import Settings, load_settings
 from fanfold.core.sources import Source
 from fanfold.core.values import to_json_text, to_json_value
-from fanfold.documents.parse.extract import extract, needs_extraction
+from fanfold.documents.parse.extract import extract, needs_extraction, split_unread
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import check_model_name, open_driver
 from fanfold.engine.run.direct import run_direct
@@ -58,8 +58,9 @@ class GraphJob:
 
     async def run_row(self, run: Run, row: Mapping[str, Any]) -> dict[str, Any]:
         given, fields = self.inject, row["fields"]
+        unread: dict[str, Any] = {}
         if needs_extraction(fields):
-            fields = await run.step("$document", partial(extract, fields), harmless=True)
+            fields, unread = split_unread(await run.step("$document", partial(extract, fields), harmless=True))
         try:
             if fields is not None:
                 given = given | {"row": self._row_value(row["id"], plain(fields)), MAP_INDEX: run.row_number}
@@ -70,7 +71,7 @@ class GraphJob:
             data = to_json_value(plain(results))
         except ValueError as error:
             raise NodeError(f"The graph's results cannot be used: {error}.", kind="limit") from None
-        return {"output": _output(data), "data": data}
+        return {"output": _output(data), "data": data} | unread
 
     @cached_property
     def _row_reads(self) -> Reads:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fanfold.core.errors import InputError, RowError
 from fanfold.core.results import WorkflowResult
 from fanfold.core.values import to_json_value
-from fanfold.documents.parse.extract import extract, needs_extraction
+from fanfold.documents.parse.extract import extract, needs_extraction, split_unread
 from fanfold.engine.run.registry import MissingPlugin
 from fanfold.jobs.fields import find_key, no_such_field
 from fanfold.jobs.row_context import RowContexts
@@ -80,16 +81,14 @@ class PreparedJob(ABC):
             raise InputError(f"{row.origin}: {error}") from None
 
     async def run_row(self, run: Run, row: Mapping[str, Any]) -> dict[str, Any]:
-        fields = row["fields"]
+        fields, unread = row["fields"], {}
         if is_document := needs_extraction(fields):
-
-            async def read() -> dict[str, Any]:
-                return await extract(row["fields"], page_images=self.spec.get("documents", {}).get("pageImages", False))
-
-            fields = await run.step("extract", read, harmless=True)
+            options = self.spec.get("documents", {})
+            read = partial(extract, fields, page_images=options.get("pageImages", False), ocr=options.get("ocr", False))
+            fields, unread = split_unread(await run.step("extract", read, harmless=True))
         try:
             result = await self._run(run, row["id"], fields, is_document=is_document)
-            stored = stored_result(result)
+            stored = stored_result(result) | unread
             if self._by:
                 stored["group"] = self._group(self._by, {"id": row["id"], **(fields or {})}, result.data)
         except InputError as error:

@@ -33,10 +33,11 @@ def needs_extraction(fields: Mapping[str, Any] | None) -> bool:
     return fields is not None and "$document" in fields
 
 
-async def extract(fields: Mapping[str, Any], *, page_images: bool = False) -> dict[str, Any]:
-    """The fields with `text`, and perhaps `pages` and `images`, in place of the file. Raises RowError.
+async def extract(fields: Mapping[str, Any], *, page_images: bool = False, ocr: bool = False) -> dict[str, Any]:
+    """The fields with `text`, and perhaps `pages`, `images` and `unread`, in place of the file. Raises RowError.
 
     `pages` holds the offset in `text` at which each page starts. `page_images` adds a picture of each page of a PDF.
+    `unread` lists `{"what", "page"}` for each part that the text marks as not read.
     """
     kept = dict(fields)
     if (document := kept.pop("$document", None)) is None:
@@ -47,6 +48,7 @@ async def extract(fields: Mapping[str, Any], *, page_images: bool = False) -> di
         "format": document["format"],
         "data": document["data"],
         "pageImages": page_images,
+        "ocr": ocr,
         "seconds": limits.EXTRACTION_SECONDS,
         "memory": limits.EXTRACTION_MEMORY_BYTES,
     }
@@ -54,6 +56,12 @@ async def extract(fields: Mapping[str, Any], *, page_images: bool = False) -> di
     if "error" in reply:
         raise RowError(reply["error"], kind="document")
     return kept | reply
+
+
+def split_unread(extracted: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields that are for the workflow, and the keys that are for the row's result."""
+    fields = dict(extracted)
+    return fields, {"unread": unread} if (unread := fields.pop("unread", None)) else {}
 
 
 async def close_extractors() -> None:

@@ -15,8 +15,8 @@ _FLATTENED_LEVELS = 3
 _EXACT_IN_A_FLOAT = 2**53
 _TOKENS = ("promptTokens", "completionTokens", "totalTokens")
 _BEFORE = ("id", "status")
-_AFTER = ("output", "error", "partialOutput", *_TOKENS, "cost")
-_ONLY_IF_FILLED = ("partialOutput", "cost")
+_AFTER = ("output", "error", "partialOutput", "unread", *_TOKENS, "cost")
+_ONLY_IF_FILLED = ("partialOutput", "unread", "cost")
 
 Cells = dict[int, Any]
 """One row's values, by the `number` of their column."""
@@ -53,6 +53,9 @@ class Columns:
     def add(self, line: Mapping[str, Any], carried: Mapping[str, Any]) -> Cells:
         cells: Cells = {}
         usage = line.get("consumedUsage") or {}
+        if unread := line.get("unread"):
+            parts = (f"{part['what']} (page {part['page']})" if part["page"] else part["what"] for part in unread)
+            line = {**line, "unread": "; ".join(parts)}
         for name in (*_BEFORE, *_AFTER):
             self._put(cells, ("result", name), (usage if name in _TOKENS else line).get(name))
         for name, value in carried.items():
