@@ -131,6 +131,18 @@ class DriverError(FanfoldError):
     `fault` tells the engine what to do: "transient" is tried again; "unreachable" (no connection was made) and
     "rate-limit" are waited out; "permanent" fails the query; "account" (key, model, credit) pauses the job.
     `kind` is a short stable word for the cause. The attempt cost nothing, unless it has `usage` or is `unknown`.
+
+    The model                     fault         kind
+    is down                       unreachable   connection
+                                  transient     server-error, timeout, connection, malformed
+    is busy                       rate-limit    rate-limit; queue-full, if a batch has no room in the account's queue
+    is out of credit or quota     account       credit
+    cannot be used as configured  account       key, model, address, connection
+    refuses a setting of the job  account       setting; the message names it
+    refuses this request          permanent     refusal (its content), rejected, unsupported
+    cannot hold this request      permanent     context-length, too-large
+
+    A refusal that was billed is no error, but a Reply whose `finish_reason` is "refusal".
     """
 
     def __init__(

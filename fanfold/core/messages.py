@@ -53,7 +53,7 @@ class Request:
     options: Mapping[str, Any] = field(default_factory=dict)
     schema: Mapping[str, Any] | None = None
     embed: list[str] | None = None
-    """Texts to embed instead of a chat. The vectors come back in the reply's `raw`."""
+    """Texts to embed instead of a chat, up to `Driver.most_embedded`. See `Reply.embeddings`."""
     keep_raw: bool = False
     """Whether the reply should carry the provider's whole response."""
 
@@ -78,6 +78,13 @@ class RateLimits:
     output_tokens: float | None = None
 
 
+class TokenLogprob(TypedDict):
+    token: str
+    logprob: float
+    top: dict[str, float]
+    """The likeliest tokens at this place, with their log probabilities."""
+
+
 FinishReason = Literal["stop", "tool_calls", "length", "refusal", "error", "pause"]
 
 
@@ -95,10 +102,17 @@ class Reply:
     native: dict[str, Any] | None = None
     """See `Message.native`. Set only when the turn cannot be rebuilt from `content` and `tool_calls`."""
     raw: Any = None
+    logprobs: list[TokenLogprob] | None = None
+    """If the option `logprobs` was given and the model has them: its tokens, before any unwrapping of `content`."""
     billing: dict[str, Any] | None = None
     """What else selects the price, such as the service tier. Not journaled."""
     limits: RateLimits | None = None
     """Not journaled."""
+
+    @property
+    def embeddings(self) -> list[list[float]]:
+        """A vector for each text of `Request.embed`, in order. Every protocol keeps them in `raw` as OpenAI does."""
+        return [item["embedding"] for item in self.raw["data"]]
 
     def as_message(self) -> Message:
         """This reply as the assistant's turn in a later request."""

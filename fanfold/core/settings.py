@@ -77,6 +77,8 @@ class ProviderSettings(Limits):
     timeout: Positive = 600.0
     batch: bool | None = None
     """Whether it has its protocol's Batch API. By default only OpenAI and Anthropic do."""
+    most_embedded: Annotated[int, Field(gt=0)] | None = None
+    """The texts that one request may embed."""
     prices: Prices | None = None
     """For every model that has none of its own."""
     models: dict[str, ModelSettings] = Field(default_factory=dict)

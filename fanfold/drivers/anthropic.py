@@ -38,6 +38,7 @@ class AnthropicDriver(RemoteDriver):
     stream_fields = b',"stream":true}'
     stream_type = AnthropicStream
     batches_type = AnthropicBatches
+    most_embedded = 0
 
     def _options(self, request: Request) -> Mapping[str, Any]:
         options = super()._options(request)

@@ -45,6 +45,12 @@ class Driver(ABC):
     """Seconds allowed for one attempt."""
     counts_max_tokens: bool = False
     """Whether the provider's token limit counts a request's output cap up front, instead of the tokens used."""
+    most_embedded: int = 256
+    """The texts that one request may embed; 0 if the model's protocol has no embeddings."""
+    most_embedded_tokens: int = 100_000
+    """What `estimate_tokens` may give for all the texts of one request, if there are several."""
+    has_logprobs: bool = False
+    """Whether the option `logprobs` is sent. A server may still leave them out."""
 
     @property
     def batches(self) -> Batches | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -65,7 +65,10 @@ class Batches(ABC):
 
     @abstractmethod
     async def submit(self, items: Sequence[Item], tag: str, *, embeddings: bool = False) -> str:
-        """Create a batch and return its id. After a transient error it may exist all the same: `find` it first."""
+        """Create a batch and return its id. After a transient error it may exist all the same: `find` it first.
+
+        A full queue is an error of the kind "queue-full": raised here or, at OpenAI, later as `BatchState.error`.
+        """
 
     @abstractmethod
     async def find(
@@ -85,6 +88,29 @@ class Batches(ABC):
         except DriverError:
             if not (await self.poll(batch_id)).ended:
                 raise
+
+    async def clean_up(self, batch_id: str) -> None:
+        """Delete what the provider keeps of an ended batch, once its results are saved. It may be done again."""
+        try:
+            paths = self._kept(await self._show(batch_id))
+        except DriverError as error:
+            if error.kind != "batch-missing":
+                raise
+            return
+        for path in paths:
+            await self._delete(path)
+
+    async def _delete(self, path: str) -> None:
+        try:
+            await self._call("DELETE", path)
+        except DriverError as error:
+            # What is gone is a 404. A key that may not delete must not pause a job that has its results.
+            if error.fault not in ("account", "permanent"):
+                raise
+
+    @abstractmethod
+    def _kept(self, shown: Any) -> list[str]:
+        """The paths of what holds a batch's requests and results."""
 
     @abstractmethod
     def responses(self, batch_id: str) -> AsyncGenerator[tuple[str, Any]]:
@@ -199,7 +225,14 @@ class OpenAIBatches(Batches):
         uploaded = await self._call("POST", "/files", data={"purpose": "batch"}, files={"file": file})
         with self._understood():
             order = {"input_file_id": uploaded["id"], "endpoint": endpoint, "completion_window": "24h"}
-        created = await self._call("POST", self._path, wire.dumps(order | {"metadata": {"fanfold": tag}}))
+        try:
+            created = await self._call("POST", self._path, wire.dumps(order | {"metadata": {"fanfold": tag}}))
+        except DriverError as error:
+            # After a transient error the batch may exist, and need its file.
+            if error.fault != "transient":
+                with suppress(DriverError):
+                    await self._delete(f"/files/{quote(str(order['input_file_id']))}")
+            raise
         with self._understood():
             return wire.string(created["id"])
 
@@ -238,13 +271,17 @@ class OpenAIBatches(Batches):
         error = None
         if status == "failed":
             first = (wire.table(shown, "errors").get("data") or [{"message": "the batch failed"}])[0]
-            # The queue of the account is full: the same batch can be sent again later.
-            error = self._driver.failure(429 if first.get("code") == "token_limit_exceeded" else 400, first, {})
+            error = self._driver.failure(400, first, {})
         ended = status in ("completed", "failed", "expired", "cancelled")
         return BatchState(shown["id"], status, ended, total, succeeded, failed, error)
 
     def _created(self, shown: Any) -> float:
         return float(shown["created_at"])
+
+    def _kept(self, shown: Any) -> list[str]:
+        with self._understood():
+            files = [shown.get(f"{name}_file_id") for name in ("input", "output", "error")]
+            return [f"/files/{quote(file)}" for file in files if file]
 
 
 class AnthropicBatches(Batches):
@@ -301,3 +338,7 @@ class AnthropicBatches(Batches):
 
     def _created(self, shown: Any) -> float:
         return datetime.fromisoformat(shown["created_at"]).timestamp()
+
+    def _kept(self, shown: Any) -> list[str]:
+        with self._understood():
+            return [f"{self._path}/{quote(shown['id'])}"]

@@ -46,7 +46,7 @@ class EchoDriver(FreeDriver):
     async def send(self, call: Call) -> Reply:
         request = call.request
         if request.embed is not None:
-            return embed_words(request.embed)
+            return embed_words(request.embed, request.options.get("dimensions"))
         content = self._show(request)
         if call.on_text:
             for start in range(0, len(content), self._stream_chunk_size):
@@ -66,13 +66,13 @@ class EchoDriver(FreeDriver):
         return json.dumps(shown, ensure_ascii=False, indent=2, default=dict)
 
 
-def embed_words(texts: list[str]) -> Reply:
+def embed_words(texts: list[str], dimensions: int | None = None) -> Reply:
     """Stand-in embeddings, in OpenAI's shape: texts that share words get vectors that are close."""
     data = []
     for index, text in enumerate(texts):
-        counts = [0] * _DIMENSIONS
+        counts = [0] * (dimensions or _DIMENSIONS)
         for word in re.findall(r"\w+", text.casefold()) or [""]:
-            counts[zlib.crc32(word.encode()) % _DIMENSIONS] += 1
+            counts[zlib.crc32(word.encode()) % len(counts)] += 1
         length = math.hypot(*counts)
         data.append({"object": "embedding", "index": index, "embedding": [count / length for count in counts]})
     used = sum(map(estimate_tokens, texts))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import email.utils
 import functools
 import math
@@ -9,14 +10,18 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 from fanfold.core.errors import Fault
 from fanfold.core.messages import RateLimits
-from fanfold.drivers.wire import dumps, table
+from fanfold.drivers.wire import dumps, loads, table
 
 LONGEST_WAIT_SECONDS = 600.0
+GAVE_UP_WAITING = (504, 524)
+"""A gateway's timeouts. The model behind it may have finished, and billed."""
+# A daily limit that refills as it goes asks for short waits, which are no reason to pause.
+_LONGEST_DAILY_WAIT_SECONDS = 60.0
 
 _NO_CREDIT_CODES = {
     "insufficient_quota",
@@ -30,13 +35,66 @@ _NO_CREDIT_CODES = {
     "contract_spend_limit_reached",
     "billing_error",
 }
-_NO_CREDIT_WORDS = re.compile(r"^you have reached your specified|credit balance is too low")
+_NO_CREDIT_WORDS = re.compile(
+    "^you have reached your specified|credit balance is too low|credits are depleted|exceeded its monthly spending cap"
+)
 _TOO_LONG_CODES = {"context_length_exceeded", "exceed_context_size_error"}
 _TOO_LONG_WORDS = re.compile(
     "maximum context length|prompt is too long|exceed context limit|exceeds the maximum number of tokens"
-    "|longer than the context length"
+    "|longer than the context length|input is too long|too many input tokens|exceeds the context window"
+    "|exceeds the available context size|too large to process"
 )
-_FILTER_CODES = {"content_filter", "content_policy_violation", "invalid_prompt"}
+_FILTER_CODES = {
+    "content_filter",
+    "content_policy_violation",
+    "invalid_prompt",
+    "bio_policy",
+    "misalignment_policy_violation",
+}
+_GARBLED_CODES = {"json_validate_failed", "tool_use_failed"}
+_WRONG_KEY_CODES = {"invalid_api_key", "ExpiredTokenException", "UnrecognizedClientException"}
+_WRONG_MODEL_WORDS = re.compile(
+    "not a valid model|invalid model|model identifier is invalid|on-demand throughput isn.t supported"
+)
+_REFUSING_WORDS = re.compile(
+    "not support|n.t support|unsupported|deprecated|unavailable|not permitted|not allowed|not enabled"
+    "|unknown (name|param|field)"
+    "|unrecognized|cannot both|is too large|maximum allowed|exceeds the model limit|invalid schema|requires --"
+)
+# How a provider spells what it refuses, and what the user wrote to have that sent. The first that matches counts.
+_SETTINGS = {
+    r"/v1/responses": 'Set `tools = "responses"` under `accepts` in {table}.',
+    r"invalid schema": 'Change `output.schema`, or set `structured = "json"` under {table}.',
+    r"json_object": 'Set `structured = "prompt"` under {table}.',
+    r"response_?format|json_?schema|(output_?config|text)\.(text)?format": (
+        'Set `structured = "json"` under {table}, or else "prompt".'
+    ),
+    r"thinking|reasoning[._]?effort|\beffort": (
+        "Change or take out the option `reasoningEffort`, or set `thinking` under `accepts` in {table}."
+    ),
+    r"cache_?(control|point|options|breakpoint)|prompt caching": "Set the option `promptCache` to false.",
+    r"max_tokens.*max_completion_tokens.? instead": "Set `max_tokens_field` under {table}.",
+    **{
+        spelling: f"Change or take out the option `{option}`."
+        for option, spelling in {
+            "temperature": "temperature",
+            "topP": r"\btop_?p\b",
+            "topK": r"\btop_?k\b",
+            "presencePenalty": "presence_?penalty",
+            "frequencyPenalty": "frequency_?penalty",
+            "seed": r"\bseed\b",
+            "stop": r"\bstop(_?sequences)?\b",
+            "logprobs": "logprobs",
+            "dimensions": "dimension(s|ality)|matryoshka",
+            "maxTokens": "max_?(completion_?|output_?)?tokens|maximum tokens you requested",
+            "parallelToolCalls": "parallel_tool",
+            "toolChoice": "tool[_ ]?choice",
+            "tools": r"\btools\b|tool use|function calling",
+            "stream": r"\bstream(ing|_options)?\b",
+        }.items()
+    },
+    r"unknown (name|param|field)|unrecognized (request|key)|extra inputs": "Check the fields under the option `extra`.",
+}
 # For errors that come without a status of their own: inside a 200, a stream or a batch.
 _STATUS_OF_CODE = {
     "invalid_request_error": 400,
@@ -47,6 +105,12 @@ _STATUS_OF_CODE = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "overloaded_error": 529,
+    "invalid_image": 400,
+    "invalid_image_url": 400,
+    "invalid_image_format": 400,
+    "invalid_base64_image": 400,
+    "image_too_large": 400,
+    "image_parse_error": 400,
 }
 
 
@@ -58,23 +122,46 @@ class Complaint:
     words: str
     codes: frozenset[str]
     whole: str
+    param: str
+    """The field of the request that it blames."""
+    wait: float | None
+    """The seconds that the provider asks to be left alone."""
 
 
-def read_complaint(status: int | None, body: Any) -> Complaint:
+def read_complaint(status: int | None, body: Any, headers: Mapping[str, str]) -> Complaint:
     """`body` is parsed JSON, or text. With no `status`, the body's own code stands in."""
-    if isinstance(body, list) and body:
-        body = body[0]
-    error = (body.get("error") or body) if isinstance(body, dict) else body
-    if not isinstance(error, dict):
-        error = {"message": error}
-    named = (error.get("code"), error.get("type"), error.get("status"), table(error, "details").get("error_code"))
-    codes = [code for code in named if isinstance(code, str)]
+    error = _error_in(body)
+    whole = dumps(error).decode()
+    words, named = _words(error, whole), _named_codes(error)
+    if raw := table(error, "metadata").get("raw"):
+        # OpenRouter says only "Provider returned error", and keeps the reason here.
+        with contextlib.suppress(ValueError):
+            raw = loads(raw) if isinstance(raw, str) else raw
+        upstream = _error_in(raw)
+        words, named = f"{words}: {_words(upstream, str(raw))}", named + _named_codes(upstream)
+    codes = [code for code in named if isinstance(code, str)] + [headers.get("x-amzn-errortype", "").partition(":")[0]]
     if status is None:
         statuses = [int(code) for code in map(str, named) if re.fullmatch("[45][0-9][0-9]", code)]
         status = next(iter(statuses + [_STATUS_OF_CODE[code] for code in codes if code in _STATUS_OF_CODE]), 500)
-    whole = dumps(error).decode()
-    words = error.get("message", error.get("detail", whole))
-    return Complaint(status, "" if words is None else str(words), frozenset(codes), whole)
+    delay = re.search(r'"retryDelay":"([0-9.]+)s"', whole)
+    wait = _number(delay[1]) if delay else _asked_wait(headers)
+    return Complaint(status, words, frozenset(codes), whole, str(error.get("param") or ""), wait)
+
+
+def _error_in(body: Any) -> dict[str, Any]:
+    if isinstance(body, list) and body:
+        body = body[0]
+    error = (body.get("error") or body) if isinstance(body, dict) else body
+    return error if isinstance(error, dict) else {"message": error}
+
+
+def _words(error: Mapping[str, Any], otherwise: str) -> str:
+    words = next((error[key] for key in ("message", "Message", "detail") if key in error), otherwise)
+    return "" if words is None else str(words)
+
+
+def _named_codes(error: Mapping[str, Any]) -> list[Any]:
+    return [error.get("code"), error.get("type"), error.get("status"), table(error, "details").get("error_code")]
 
 
 def classify(complaint: Complaint, headers: Mapping[str, str]) -> tuple[Fault, str]:
@@ -92,23 +179,48 @@ def classify(complaint: Complaint, headers: Mapping[str, str]) -> tuple[Fault, s
 
 def _by_body(complaint: Complaint, headers: Mapping[str, str]) -> tuple[Fault, str] | None:
     status, codes, words = complaint.status, complaint.codes, complaint.words.lower()
-    if codes & _NO_CREDIT_CODES or (status == 400 and _NO_CREDIT_WORDS.search(words)):
+    if codes & _NO_CREDIT_CODES or (status in (400, 429) and _NO_CREDIT_WORDS.search(words)):
         return "account", "credit"
     if status == 402:
         return ("rate-limit", "rate-limit") if "retry-after" in headers else ("account", "credit")
-    if status == 429 and re.search(r'"quotaId":"[^"]*PerDay', complaint.whole):
+    if status == 429 and _is_daily_quota(complaint):
         return "account", "credit"
+    if "token_limit_exceeded" in codes or (
+        status in (400, 429) and re.search("enqueued tokens?|processing queue", words)
+    ):
+        return "rate-limit", "queue-full"
+    if codes & _GARBLED_CODES:
+        return "transient", "invalid"
     if status == 429 and words.startswith("request too large"):
         return "permanent", "too-large"
     if codes & _TOO_LONG_CODES or (status != 429 and _TOO_LONG_WORDS.search(words)):
         return "permanent", "context-length"
     if codes & _FILTER_CODES or (status == 403 and re.search("moderation|flagged", complaint.whole.lower())):
         return "permanent", "refusal"
-    if "invalid_api_key" in codes or (status == 400 and re.search("api key not valid|valid api key", words)):
+    if codes & _WRONG_KEY_CODES or (status == 400 and re.search("api key (not valid|expired)|valid api key", words)):
         return "account", "key"
-    if "model_not_found" in codes or (status == 400 and re.search("not a valid model|invalid model", words)):
+    if "model_not_found" in codes or (status == 400 and _WRONG_MODEL_WORDS.search(words)):
         return "account", "model"
-    return None
+    if status == 400 and re.search("plain http request was sent to https|http request to an https server", words):
+        return "account", "address"
+    return ("account", "setting") if _refused_setting(complaint) else None
+
+
+def _is_daily_quota(complaint: Complaint) -> bool:
+    is_long = complaint.wait is None or complaint.wait > _LONGEST_DAILY_WAIT_SECONDS
+    # Google names a short wait for a daily quota too.
+    return bool(
+        re.search(r'"quotaId":"[^"]*PerDay', complaint.whole) or (is_long and re.search("per[ -]day", complaint.words))
+    )
+
+
+def _refused_setting(complaint: Complaint) -> str:
+    """What to change, if the complaint is about a setting and not about this row's content."""
+    words = complaint.words[:500].lower()
+    if complaint.status not in (400, 422, 501) or re.match(r"messages|input|contents", complaint.param or words):
+        return ""
+    blamed = f"{complaint.param} {words}" if _REFUSING_WORDS.search(words) else complaint.param
+    return next((advice for spelling, advice in _SETTINGS.items() if re.search(spelling, blamed)), "")
 
 
 def _by_status(status: int) -> tuple[Fault, str]:
@@ -120,16 +232,16 @@ def _by_status(status: int) -> tuple[Fault, str]:
         return "account", "address"
     if status == 429:
         return "rate-limit", "rate-limit"
-    if status == 408:
+    if status == 408 or status in GAVE_UP_WAITING:
         return "transient", "timeout"
     if status == 413:
         return "permanent", "too-large"
-    if status == 409 or (status >= 500 and status != 501):
+    if status in (409, 424) or (status >= 500 and status != 501):
         return "transient", "server-error"
     return "permanent", "rejected"
 
 
-ADVICE = {
+_ADVICE = {
     "key": "Check the key in {key_source}, and that it may use this model.",
     "model": "Check the model's name, and that the base URL {server} is right.",
     "address": "Check the base URL {server} and any proxy. Redirects are not followed.",
@@ -137,6 +249,16 @@ ADVICE = {
     "context-length": "Cut the input into smaller chunks, or lower maxTokens.",
     "too-large": "No wait would help: cut the input into smaller chunks, or lower maxTokens.",
 }
+
+
+def advice(kind: str, complaint: Complaint) -> str:
+    """What the user can do, with `key_source`, `server` and `table` still to be filled in."""
+    if kind == "setting":
+        return _refused_setting(complaint)
+    if kind == "credit" and (complaint.wait or 0) > _LONGEST_DAILY_WAIT_SECONDS:
+        back = datetime.fromtimestamp(time.time() + min(complaint.wait or 0, 10**8) + 59, UTC)
+        return f"The quota returns at {back:%H:%M} UTC on {back:%Y-%m-%d}. Resume then, or raise it."
+    return _ADVICE.get(kind, "")
 
 
 def _number(text: str | bytes | None) -> float | None:
@@ -147,10 +269,9 @@ def _number(text: str | bytes | None) -> float | None:
     return number if math.isfinite(number) and number >= 0 else None
 
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that the provider asks to be left alone."""
+def _asked_wait(headers: Mapping[str, str]) -> float | None:
     if (milliseconds := _number(headers.get("retry-after-ms"))) is not None:
-        return min(milliseconds / 1000, LONGEST_WAIT_SECONDS)
+        return milliseconds / 1000
     hint = headers.get("retry-after", "")
     seconds = _number(hint)
     if seconds is None:
@@ -159,7 +280,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
             seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
         except (ValueError, OverflowError):
             return None
-    return min(seconds, LONGEST_WAIT_SECONDS) if seconds >= 0 else None
+    return seconds if seconds >= 0 else None
 
 
 _LIMIT_HEADERS = {

@@ -48,6 +48,8 @@ Event = dict[str, Any]
 class LocalDriver(FreeDriver):
     """Text in, text out. The model is loaded at the first query, once for the whole process."""
 
+    most_embedded = 0
+
     def __init__(self, model: str, settings: ProviderSettings | None = None) -> None:
         if not all(map(importlib.util.find_spec, ("mistralrs", "huggingface_hub"))):
             raise InputError(

@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from fanfold.core.messages import FinishReason, Message, Part, Reply, Request, ToolCall, message_text
+from fanfold.core.messages import FinishReason, Message, Part, Reply, Request, TokenLogprob, ToolCall, message_text
 from fanfold.core.usage import Usage
 from fanfold.drivers import schemas, wire
 from fanfold.drivers.attachments import file_text, inline_data, is_text
 from fanfold.drivers.batch import OpenAIBatches
+from fanfold.drivers.embeddings import embedded
 from fanfold.drivers.options import add_extra, chosen_tool, plain_tool
 from fanfold.drivers.remote import RemoteDriver
 from fanfold.drivers.streams import OpenAIStream, parse_arguments
@@ -56,6 +57,7 @@ class OpenAIDriver(RemoteDriver):
     stream_fields = b',"stream":true,"stream_options":{"include_usage":true}}'
     stream_type = OpenAIStream
     batches_type = OpenAIBatches
+    has_logprobs = True
 
     @functools.cached_property
     def _at_openai(self) -> bool:
@@ -89,6 +91,8 @@ class OpenAIDriver(RemoteDriver):
             body.pop("top_k", None)
         if options.get("maxTokens"):
             body[self._cap_field] = options["maxTokens"]
+        if options.get("logprobs") is not None:
+            body |= {"logprobs": True, "top_logprobs": options["logprobs"]}
         if options.get("tools"):
             body |= _tool_fields(options)
         if request.schema is not None:
@@ -113,9 +117,12 @@ class OpenAIDriver(RemoteDriver):
 
     def _reply(self, response: Any, request: Request) -> Reply:
         if request.embed is not None:
-            _order_embeddings(response, len(request.embed))
-            return Reply()
-        reply = read_choice(response["choices"][0], len(request.messages))
+            data = sorted(response["data"], key=lambda item: item.get("index") or 0)
+            return embedded([item["embedding"] for item in data], len(request.embed))
+        choice = response["choices"][0]
+        reply = read_choice(choice, len(request.messages))
+        if choice.get("logprobs"):
+            reply.logprobs = read_logprobs(wire.table(choice, "logprobs").get("content"))
         schemas.restore_reply(reply, request.schema, self._options(request), schemas.OPENAI)
         return reply
 
@@ -236,8 +243,21 @@ def _read_call(call: Any, spare_id: str) -> ToolCall:
     return read
 
 
-def _order_embeddings(response: Any, count: int) -> None:
-    data = response["data"]
-    if len(data) != count or not all(item["embedding"] and type(item["embedding"]) in (list, str) for item in data):
-        raise ValueError("expected one vector for each text")
-    data.sort(key=lambda item: item.get("index") or 0)
+def read_logprobs(tokens: Any) -> list[TokenLogprob] | None:
+    """A reply that was paid for is not lost over its probabilities."""
+    try:
+        return [
+            {
+                "token": wire.string(token["token"]),
+                "logprob": float(token["logprob"]),
+                "top": {wire.string(other["token"]): float(other["logprob"]) for other in _alternatives(token)},
+            }
+            for token in tokens
+        ] or None
+    except wire.MISSHAPEN:
+        return None
+
+
+def _alternatives(token: Any) -> list[Any]:
+    # llama.cpp writes a probability of 0 as null.
+    return [other for other in token.get("top_logprobs") or () if other["logprob"] is not None]

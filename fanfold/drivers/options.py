@@ -62,6 +62,7 @@ _RULES: dict[str, _Rule] = {
         lambda value: isinstance(value, Mapping) and isinstance(value.get("type"), str),
     ),
     "dimensions": _whole("a whole number above 0", 1),
+    "logprobs": ("a number of alternatives from 0 to 20", lambda value: type(value) is int and 0 <= value <= 20),
     "stream": _FLAG,
     "promptCache": _FLAG,
     "extra": ("an object of the provider's own request fields", lambda value: isinstance(value, Mapping)),

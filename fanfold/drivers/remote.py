@@ -77,6 +77,7 @@ class RemoteDriver(Driver):
         self.account = f"{self.name} at {self.servers[0]}" if base_url else self.name
         self.limits = config.limits_of(model)
         self.timeout = config.timeout
+        self.most_embedded = self.most_embedded and (config.most_embedded or self.most_embedded)
         self._batches = self.batches_type(self)
         self._pricer = pricer_for(self.provider, model, config, self.servers[0])
         try:
@@ -243,22 +244,32 @@ class RemoteDriver(Driver):
         reply.usage, reply.billing = usage, billing
         if reply.detail:
             reply.detail = self._quote(reply.detail)
-        if request.keep_raw or request.embed is not None:
+        if request.embed is not None:
+            self._check_dimensions(reply, self._options(request).get("dimensions"))
+        elif request.keep_raw:
             reply.raw = response
         return reply
 
+    def _check_dimensions(self, reply: Reply, wanted: int | None) -> None:
+        if wanted and (given := {len(vector) for vector in reply.embeddings} - {wanted}):
+            message = f"{self.name} ignored `dimensions` and gave vectors of {min(given)}. Take that option out."
+            raise DriverError(message, fault="account", kind="setting", usage=reply.usage, unknown=not reply.usage)
+
     def failure(self, status: int | None, body: Any, headers: Mapping[str, str], server: str = "") -> DriverError:
-        complaint = faults.read_complaint(status, body)
+        complaint = faults.read_complaint(status, body, headers)
         fault, kind = faults.classify(complaint, headers)
-        advice = faults.ADVICE.get(kind, "").format(
-            key_source=self._access.key_source, server=server or self.servers[0]
+        advice = faults.advice(kind, complaint).format(
+            key_source=self._access.key_source,
+            server=server or self.servers[0],
+            table=f"[providers.{self.provider}] in fanfold.toml",
         )
         if kind == "model" and (server or self.servers[0]).endswith("/v1") and self.chat_path.startswith("/v1/"):
             advice = "Take /v1 off the end of the base URL: for this protocol it is added."
         what = f"answered HTTP {status}" if status else "reported an error"
         words = self._quote(complaint.words).rstrip(".") or "no reason given"
         message = f"{self.name} {what}: {words}. {advice}".rstrip()
-        error = DriverError(message, fault=fault, kind=kind, retry_after=faults.retry_after(headers))
+        wait = None if complaint.wait is None else min(complaint.wait, faults.LONGEST_WAIT_SECONDS)
+        error = DriverError(message, fault=fault, kind=kind, retry_after=wait, unknown=status in faults.GAVE_UP_WAITING)
         if request_id := headers.get("x-request-id") or headers.get("request-id"):
             # Kept out of the message, where it would make every failure of one cause look different.
             error.add_note(f"The provider's request id: {self._quote(request_id)}")

@@ -68,7 +68,7 @@ class ScriptedDriver(Driver):
 
     async def _next(self, request: Request) -> Response:
         if request.embed is not None:
-            return embed_words(request.embed)
+            return embed_words(request.embed, request.options.get("dimensions"))
         if not isinstance(self._script, deque):
             response = self._script(request.text, request.options)
             return await response if inspect.isawaitable(response) else response

@@ -57,6 +57,7 @@ class OpenAIStream(Stream):
         self._choice: dict[str, Any] = {}
         self._message: dict[str, Any] = {"role": "assistant", "content": None}
         self._pieces: defaultdict[str, list[str]] = defaultdict(list)
+        self._logprobs: list[Any] = []
         self._calls: list[tuple[dict[str, Any], list[str]]] = []
         self._call_at: dict[Any, tuple[dict[str, Any], list[str]]] = {}
 
@@ -69,6 +70,7 @@ class OpenAIStream(Stream):
         for choice in chunk.pop("choices", None) or ():
             if not choice.get("index"):
                 text += self._add_delta(choice.pop("delta", None) or {})
+                self._logprobs += wire.table(choice, "logprobs").get("content") or ()
                 self._choice |= _given(choice)
         self._response |= _given(chunk)
         self.ended |= "finish_reason" in self._choice and "usage" in chunk and bool(chunk["usage"])
@@ -105,6 +107,8 @@ class OpenAIStream(Stream):
         for call, arguments in self._calls:
             call["function"]["arguments"] = "".join(arguments)
             message.setdefault("tool_calls", []).append(call)
+        if self._logprobs:
+            self._choice["logprobs"] = {"content": self._logprobs}
         return self._response | {"object": "chat.completion", "choices": [self._choice | {"message": message}]}
 
 

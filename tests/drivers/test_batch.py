@@ -94,11 +94,22 @@ async def test_a_batch_that_fails_whole_says_why(openai, loopback):
     assert "Request limit exceeded" in str(state.error)
 
 
-async def test_a_full_queue_is_a_rate_limit(stub):
-    stub.answer(
-        {"id": "b", "status": "failed", "errors": {"data": [{"code": "token_limit_exceeded", "message": "Full"}]}}
-    )
-    assert (await OpenAIDriver("m", base_url=stub.url).batches.poll("b")).error.fault == "rate-limit"
+@pytest.mark.parametrize("at_creation", [False, True])
+async def test_a_full_queue_is_waited_for_and_nothing_is_left_behind(driver, loopback, at_creation):
+    loopback.configure(batch_queue=3, batch_queue_refuses=at_creation)
+    created = [await submit(driver, requests_of(2))]
+    try:
+        created.append(await submit(driver, requests_of(2, "more")))
+        error = (await driver.batches.poll(created[1])).error
+    except DriverError as refused:
+        error = refused
+    assert (error.fault, error.kind) == ("rate-limit", "queue-full")
+    loopback.finish_batches()
+    assert len(await results(driver, created[0], requests_of(2))) == 2
+    assert loopback.kept()
+    for batch_id in created * 2:
+        await driver.batches.clean_up(batch_id)
+    assert loopback.kept() == []
 
 
 async def test_a_silent_or_senseless_batch_api_is_a_transient_error(stub):

@@ -11,7 +11,7 @@ from fanfold.core.errors import DriverError
 from fanfold.core.messages import RateLimits
 from fanfold.core.usage import Usage
 from fanfold.drivers.anthropic import AnthropicDriver
-from fanfold.drivers.faults import LONGEST_WAIT_SECONDS, retry_after
+from fanfold.drivers.faults import LONGEST_WAIT_SECONDS
 from fanfold.drivers.openai import OpenAIDriver
 from fanfold.drivers.streams import AnthropicStream, OpenAIStream
 from fanfold.drivers.wire import MISSHAPEN, dumps
@@ -26,7 +26,20 @@ def quota(name):
     return [error(code=429, status="RESOURCE_EXHAUSTED", details=[{"violations": [{"quotaId": name}]}])]
 
 
+def retry_after(headers):
+    return OpenAIDriver("m", api_key=KEY).failure(429, error(), headers).retry_after
+
+
 CASES = [
+    (400, error(code="token_limit_exceeded"), {}, "rate-limit", "queue-full"),
+    (429, error("Limit on requests per day (RPD)"), {"retry-after": "9"}, "rate-limit", "rate-limit"),
+    (429, {"message": "Too many tokens per day, please wait."}, {}, "account", "credit"),
+    (400, error("Unsupported value: 0.2", param="temperature"), {}, "account", "setting"),
+    (400, error("max_tokens: 99999 > 64000, which is the maximum allowed"), {}, "account", "setting"),
+    (400, error("tool_choice: type any is not supported for this model."), {}, "account", "setting"),
+    (400, error("messages.0.content: the image stream is unsupported"), {}, "permanent", "rejected"),
+    (400, error("Unsupported image.", param="messages[0].content"), {}, "permanent", "rejected"),
+    (400, b"Client sent an HTTP request to an HTTPS server.", {}, "account", "address"),
     (429, error(type="insufficient_quota"), {}, "account", "credit"),
     (429, error(code="project_spend_limit_exceeded"), {"x-should-retry": "true"}, "account", "credit"),
     (429, error(details={"error_code": "enforced_spend_limit_reached"}), {}, "account", "credit"),

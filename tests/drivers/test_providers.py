@@ -158,7 +158,7 @@ def test_only_a_configured_url_names_a_provider():
     ("options", "words"),
     [
         ({"max_tokens": 5}, "Did you mean 'maxTokens'"),
-        ({"logprobs": True}, "under `extra`"),
+        ({"verbosity": "low"}, "under `extra`"),
         *[({"maxTokens": bad}, "whole number above 0") for bad in (0, "5", True, 1.5)],
         ({"temperature": float("nan")}, "from 0 to 2"),
         ({"stop": ["a", 1]}, "list of texts"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import math
 
 import pytest
 
@@ -271,3 +272,16 @@ async def test_too_few_embeddings_are_an_error_that_keeps_its_usage(stub):
 async def test_the_whole_response_is_kept_only_on_request(driver):
     assert (await ask(driver)).raw is None
     assert (await ask(driver, keep_raw=True)).raw["model"] == "test"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_logprobs_come_where_the_protocol_has_them(driver, loopback, stream):
+    loopback.configure(rules=[{"text": "Well, yes", "confidence": {"yes": 0.75, "no": 0.25}}])
+    assert (await ask(driver)).logprobs is None
+    tokens = (await ask(driver, logprobs=2, stream=stream)).logprobs
+    if driver.has_logprobs:
+        assert "".join(token["token"] for token in tokens) == "Well, yes"
+        top = {"yes": math.log(0.75), "no": math.log(0.25)}
+        assert tokens[-1] == {"token": "yes", "logprob": top["yes"], "top": top}
+    else:
+        assert tokens is None

@@ -1,5 +1,7 @@
 """LLM nodes and workflow nodes, over HTTP to the loopback provider."""
 
+import json
+
 import pytest
 
 from fanfold.core.errors import InputError, WorkflowExecutionError
@@ -152,6 +154,16 @@ async def test_embeddings_are_counted_and_keep_their_own_model(provider):
     assert result.consumed_usage.to_json() == provider.bill().usage
     await run_graph(written, model="echo")
     assert provider.bill().requests == 2
+
+
+async def test_embeddings_go_to_the_provider_that_the_model_names(provider, monkeypatch):
+    monkeypatch.setenv("FANFOLD_PROVIDERS", json.dumps({"vllm": {"base_url": provider.openai_url, "key_env": "OWN"}}))
+    monkeypatch.setenv("OWN", "own-key")
+    params = {"model": "vllm/BAAI/bge", "dimensions": 5}
+    (vector,) = await result_of(node("stringEmbeddingsAgent", {"item": "a"}, params=params))
+    assert [(request.key, request.model, len(vector)) for request in provider.requests()] == [
+        ("own-key", "BAAI/bge", 5)
+    ]
 
 
 async def test_a_map_of_maps_reports_the_providers_bill(provider):

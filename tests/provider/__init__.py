@@ -21,7 +21,7 @@ The handle (blocking; in async code call wait_for through asyncio.to_thread)
     hold(after=0)           lets `after` more calls through, then keeps each call in flight, billed but unanswered
     release(count=None)     answers the oldest `count` held calls and goes on holding; with no count, ends the hold
     stop_listening(), listen()      an outage: connections are cut and refused; the port stays the same
-    batches(), finish_batches(), hold_batch_creation(), release_batch_creation()
+    batches(), kept(), finish_batches(), hold_batch_creation(), release_batch_creation()
 
 Replies
     The reply is every marker such as <<doc-17>> in the prompt, once each, in order, joined by spaces. With no marker
@@ -49,6 +49,9 @@ Rules
     then:      text ("{markers}" and "{tool_results}" are filled in), json, tool_calls ([{"name", "arguments"}]),
                thinking, finish (stop, tool_calls, length, content_filter, or any raw reason), usage, fault, delay,
                hold (True: keep the call until release), or an error: status with optional message, code, headers
+
+    Asked for logprobs, each word has the rule's "confidence" (0.9), and the rest goes to the word "other". As
+    {"yes": 0.7, "no": 0.3}, it gives those words' probabilities where one of them stands; other tokens are certain.
 
     {"contains": "<<doc-17>>", "fault": "bad_request"}
     {"tool": "search", "has_tool_result": False, "tool_calls": [{"name": "search", "arguments": {"q": "x"}}]}

@@ -7,7 +7,7 @@ import orjson
 from aiohttp import web
 
 from tests.provider.anthropic_protocol import MESSAGES, timestamp
-from tests.provider.calls import objects, require
+from tests.provider.calls import Refusal, objects, require
 from tests.provider.wire import json_response, read_json
 
 CUSTOM_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -26,6 +26,8 @@ async def create(batches, request):
         requests[custom_id] = item["params"]
     most = batches.account.behaviour.batch_limit or MOST_REQUESTS
     require(0 < len(requests) <= most, f"requests: a batch holds from 1 to {most}")
+    if not batches.has_room("anthropic", len(requests)):
+        raise Refusal(429, "This would exceed your organization's limit of batch requests in the processing queue.")
     shown = _show(batches.create("msgbatch", MESSAGES, request.headers, requests, {}), request)
     await batches.creation_open.wait()
     return json_response(shown)
@@ -46,6 +48,13 @@ async def cancel(batches, request):
     shown = {**_show(batch, request), "processing_status": "canceling"}
     batches.cancel(batch)
     return json_response({**shown, "cancel_initiated_at": timestamp(batch.ended_at)})
+
+
+async def delete(batches, request):
+    batch = batches.find("anthropic", request.match_info["id"])
+    require(batch.state != "running", "A batch can be deleted only once it has ended.")
+    batch.deleted = True
+    return json_response({"id": batch.id, "type": "message_batch_deleted"})
 
 
 async def results(batches, request):
@@ -81,6 +90,7 @@ ROUTES = [
     ("POST", "/v1/messages/batches", create),
     ("GET", "/v1/messages/batches", list_all),
     ("GET", "/v1/messages/batches/{id}", show),
+    ("DELETE", "/v1/messages/batches/{id}", delete),
     ("POST", "/v1/messages/batches/{id}/cancel", cancel),
     ("GET", "/v1/messages/batches/{id}/results", results),
 ]

@@ -19,6 +19,7 @@ class Batch:
     details: dict
     """What only its own API shows."""
     state: str = "running"
+    deleted: bool = False
     created_at: float = field(default_factory=time.time)
     ended_at: float | None = None
     results: list[tuple] = field(default_factory=list)
@@ -46,9 +47,14 @@ class Batches:
         self._notify()
         return batch
 
+    def has_room(self, name, count):
+        running = [batch for batch in self.all.values() if batch.state == "running" and batch.protocol.name == name]
+        most = self.account.behaviour.batch_queue
+        return most is None or count + sum(len(batch.requests) for batch in running) <= most
+
     def find(self, name, batch_id):
         batch = self.all.get(batch_id)
-        if batch is None or batch.protocol.name != name:
+        if batch is None or batch.protocol.name != name or batch.deleted:
             raise Refusal(404, f"No batch found with id '{batch_id}'.")
         return batch
 
@@ -57,6 +63,7 @@ class Batches:
         batches = [batch for batch in reversed(self.all.values()) if batch.protocol.name == name]
         if after:
             batches = batches[batches.index(self.find(name, after)) + 1 :]
+        batches = [batch for batch in batches if not batch.deleted]
         return batches[:limit], len(batches) > limit
 
     def finish(self, batch):

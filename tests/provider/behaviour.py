@@ -10,7 +10,7 @@ FAULTS = FREE_FAULTS | UNUSABLE_FAULTS | UNREPORTED_FAULTS
 RULE_KEYS = {
     *("contains", "lacks", "matches", "last_contains", "model", "key"),
     *("tool", "has_tools", "has_tool_result", "has_schema", "skip", "times"),
-    *("text", "json", "tool_calls", "thinking", "finish", "usage", "fault", "delay", "hold"),
+    *("text", "json", "tool_calls", "thinking", "finish", "usage", "confidence", "fault", "delay", "hold"),
     *("status", "message", "code", "headers"),
 }
 
@@ -59,6 +59,10 @@ class Behaviour:
     """Rates of "failed" and "expired" results. `faults` and `rules` apply within batches too. Results are shuffled."""
     batch_limit: int | None = None
     """The most requests in a batch, in place of the vendor's own limit."""
+    batch_queue: int | None = None
+    """The most requests in one vendor's running batches. Past it OpenAI fails the batch, and Anthropic refuses it."""
+    batch_queue_refuses: bool = False
+    """True refuses OpenAI's batch as it is created, as Azure does."""
 
     record: bool = True
     """False keeps no bodies, for large runs."""

@@ -1,5 +1,7 @@
 """A call and its reply, in terms common to both protocols."""
 
+import math
+import re
 from dataclasses import dataclass, field
 
 CHARACTERS_PER_TOKEN = 4
@@ -74,6 +76,7 @@ class Reply:
     tool_calls: list[dict] = field(default_factory=list)
     thinking: str = ""
     finish: str = "stop"
+    confidence: float | dict[str, float] = 0.9
     usage: Usage = field(default_factory=Usage)
 
 
@@ -93,3 +96,14 @@ class Verdict:
 
 def pieces(text, size=8):
     return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def likelihoods(reply, most):
+    """Each token of the reply, its log probability, and the `most` likeliest (token, log probability) in its place."""
+    for token in re.findall(r"\w+|\W", reply.text):
+        if isinstance(reply.confidence, dict):
+            shares = reply.confidence if token in reply.confidence else {token: 1}
+        else:
+            shares = {"other": 1 - reply.confidence, token: reply.confidence} if token.isalnum() else {token: 1}
+        logs = {word: math.log(share) for word, share in shares.items() if share}
+        yield token, logs[token], sorted(logs.items(), key=lambda each: -each[1])[:most]

@@ -103,6 +103,10 @@ class Provider:
         """Each batch, oldest first, as {"id", "protocol", "state": running|ended|cancelled|failed, "custom_ids"}."""
         return self._command("batches")
 
+    def kept(self):
+        """The ids of what still holds prompts or replies: OpenAI's files and Anthropic's batches."""
+        return self._command("kept")
+
     def finish_batches(self):
         """Ends every running batch now."""
         self._command("finish_batches")

@@ -49,6 +49,11 @@ async def create(batches, request):
     require(fits and len(metadata) <= 16, "'metadata' takes up to 16 short strings.", "metadata")
     content = _file(batches, body.get("input_file_id"))[1]
     requests, errors = _read_lines(content, body["endpoint"], batches.account.behaviour.batch_limit or MOST_REQUESTS)
+    if not batches.has_room("openai", len(requests)):
+        full = {"code": "token_limit_exceeded", "message": "Enqueued token limit reached. Try again later."}
+        if batches.account.behaviour.batch_queue_refuses:
+            raise Refusal(400, full["message"], code=full["code"])
+        errors.append(full)
     details = {name: body.get(name) for name in ("endpoint", "input_file_id", "completion_window", "metadata")}
     batch = batches.create("batch", ENDPOINTS[body["endpoint"]], request.headers, requests, details)
     shown = {**_show(batches, batch), "status": "validating"}

@@ -10,7 +10,17 @@ import time
 import orjson
 
 from tests.provider import schemas
-from tests.provider.calls import TOKENS_PER_ATTACHMENT, Call, Refusal, count_tokens, is_count, objects, pieces, require
+from tests.provider.calls import (
+    TOKENS_PER_ATTACHMENT,
+    Call,
+    Refusal,
+    count_tokens,
+    is_count,
+    likelihoods,
+    objects,
+    pieces,
+    require,
+)
 
 FIELDS = {
     *("model", "messages", "audio", "frequency_penalty", "function_call", "functions", "logit_bias", "logprobs"),
@@ -89,6 +99,8 @@ class Chat:
         if reply.tool_calls:
             message |= {"content": reply.text or None, "tool_calls": _tool_calls(reply)}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": reply.finish}
+        if body.get("logprobs"):
+            choice["logprobs"] = {"content": logprobs(reply, body), "refusal": None}
         return {**_envelope(verdict, "chat.completion"), "choices": [choice], "usage": _usage(reply.usage)}
 
     def events(self, verdict, body):
@@ -100,6 +112,10 @@ class Chat:
             for piece in pieces(function["arguments"]):
                 deltas.append({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
         chunks = [{**envelope, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+        if body.get("logprobs"):
+            tokens = logprobs(reply, body)
+            for chunk, some in ((chunks[0], tokens[:1]), (chunks[-1], tokens[1:])):
+                chunk["choices"][0]["logprobs"] = {"content": some, "refusal": None}
         if verdict.fault == "stream_error":
             return [_event(chunk) for chunk in (*chunks[:2], self.error(Refusal(500, "The stream broke."))[1])]
         chunks.append({**envelope, "choices": [{"index": 0, "delta": {}, "finish_reason": reply.finish}]})
@@ -211,6 +227,16 @@ def _read_format(form, call, strict):
         if strict and wanted.get("strict"):
             schemas.check_for_openai(call.schema)
         call.other_tokens += count_tokens(orjson.dumps(call.schema))
+
+
+def logprobs(reply, body):
+    def shown(token, logprob):
+        return {"token": token, "logprob": logprob, "bytes": list(token.encode())}
+
+    return [
+        shown(token, logprob) | {"top_logprobs": [shown(*other) for other in top]}
+        for token, logprob, top in likelihoods(reply, body.get("top_logprobs") or 0)
+    ]
 
 
 def _envelope(verdict, kind):

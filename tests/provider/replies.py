@@ -37,6 +37,7 @@ def compose(call, prompt, markers, rule, fault, reply_tokens):
         return Reply()
     digest = f"{zlib.crc32(prompt.encode()):08x}"
     reply = Reply(_text(call, " ".join(markers) or f"Answer {digest}.", rule, reply_tokens))
+    reply.confidence = rule.get("confidence", reply.confidence)
     reply.thinking = rule.get("thinking", "")
     for index, tool_call in enumerate(rule.get("tool_calls", ())):
         reply.tool_calls.append({"id": f"{digest}{len(call.texts)}_{index}", "arguments": {}, **tool_call})

@@ -68,6 +68,10 @@ class Server:
             "hold": traffic.hold,
             "release": traffic.release,
             "batches": self._list_batches,
+            "kept": lambda: [
+                *batches.files,
+                *(one.id for one in batches.all.values() if one.protocol is MESSAGES and not one.deleted),
+            ],
             "finish_batches": lambda: [batches.finish(batch) for batch in batches.all.values()],
             "hold_batch_creation": batches.creation_open.clear,
             "release_batch_creation": batches.creation_open.set,

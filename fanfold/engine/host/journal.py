@@ -38,7 +38,7 @@ def reply_to_data(reply: Reply) -> list[Any]:
     usage = reply.usage.counts() if reply.usage else None
     return [
         *(reply.content, reply.finish_reason, usage, reply.tool_calls),
-        *(reply.thinking_content, reply.detail, reply.native, reply.raw),
+        *(reply.thinking_content, reply.detail, reply.native, reply.raw, reply.logprobs),
     ]
 
 

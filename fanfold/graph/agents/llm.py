@@ -31,6 +31,7 @@ _OPTIONS = {
     "response_format": "responseFormat",
     "max_tokens": "maxTokens",
     "max_completion_tokens": "maxTokens",
+    "dimensions": "dimensions",
 }
 
 
@@ -129,8 +130,9 @@ async def embeddings(run: Run, task: Task) -> Any:
         return []
     model = choose_model(run, task, "stringEmbeddingsAgent")
     limits = task.program.query_limits(task.node)
-    answer = await run.query(Request([], embed=texts), name="query", model=model, limits=limits)
-    return [item["embedding"] for item in answer.raw["data"]]
+    options = _options({"dimensions": task.params.get("dimensions")})
+    answer = await run.query(Request([], options, embed=texts), name="query", model=model, limits=limits)
+    return answer.reply.embeddings
 
 
 def _name(model: str | Driver) -> str:

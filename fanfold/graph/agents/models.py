@@ -34,8 +34,11 @@ def is_overridden(agent: str, model: str | None) -> bool:
 
 
 def model_name(agent: str, params: Mapping[str, Any], provider: str | None = None) -> str:
+    """A node's `model` is PROVIDER/MODEL if it has a slash and no `baseURL`, at which any name may have one."""
     vendor, model = DEFAULT_MODELS[agent]
-    return f"{provider or vendor}/{to_text(params['model']) if is_truthy(params.get('model')) else model}"
+    model = to_text(params["model"]) if is_truthy(params.get("model")) else model
+    names_provider = agent == "stringEmbeddingsAgent" and "/" in model and not params.get(URL)
+    return model if names_provider else f"{provider or vendor}/{model}"
 
 
 def base_url(written: str) -> str:
