@@ -24,6 +24,7 @@ from unittest import mock
 import redis
 
 import fanfold
+from tests.forking import Fork, can_fork
 
 COMMAND = str(Path(sys.executable).with_name("fanfold"))
 ROOT = Path(__file__).parents[1]
@@ -57,9 +58,13 @@ def read_lines(path):
 class Process:
     """A child whose output is collected, so that a test can wait for a line of it."""
 
-    def __init__(self, arguments, **options):
+    def __init__(self, arguments, fork=False, **options):
+        self.arguments = [str(each) for each in arguments]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        self.popen = subprocess.Popen([str(each) for each in arguments], encoding="utf-8", **(pipes | options))
+        if fork:
+            self.popen = Fork(self.arguments, **options)
+        else:
+            self.popen = subprocess.Popen(self.arguments, encoding="utf-8", **(pipes | options))
         self.pid = self.popen.pid
         self._lines = {"stdout": [], "stderr": []}
         self._open_pipes = 2
@@ -126,7 +131,7 @@ class Process:
         self.popen.wait()
 
     def __str__(self):
-        return f"{self.popen.args}, status {self.returncode}\n{self.stdout[-2000:]}\n{self.stderr[-6000:]}"
+        return f"{self.arguments}, status {self.returncode}\n{self.stdout[-2000:]}\n{self.stderr[-6000:]}"
 
 
 class RedisServer:
@@ -165,6 +170,7 @@ class Site:
         self.namespace = f"test-{secrets.token_hex(4)}"
         self.env = {**clean_environment(), **provider.env}
         self.workers = []
+        self.afresh = False
         self._stack = contextlib.ExitStack()
         self.settings_file = self.write("fanfold.toml", "")
         self.set(home=self.folder / "home", config=self.settings_file, namespace=self.namespace, **settings)
@@ -196,8 +202,10 @@ class Site:
         self._stack.callback(process.kill)
         return process
 
-    def start(self, *arguments, **options):
-        return self.spawn([COMMAND, *arguments], **options)
+    def start(self, *arguments, env=None, afresh=False, **options):
+        """The command, as a fork unless `afresh`, an option of Popen or a variable needs a new interpreter."""
+        fork = not (afresh or self.afresh or options) and can_fork(self.env | (env or {}))
+        return self.spawn([COMMAND, *arguments], env, fork=fork, **options)
 
     def fanfold(self, *arguments, expect=0, timeout=PATIENCE, **options):
         """Run the command to its end. `expect=None` accepts any exit status."""

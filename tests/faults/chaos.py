@@ -258,6 +258,7 @@ def run(folder, seed, faults):
         provider = stack.enter_context(Provider())
         redis = stack.enter_context(RedisServer(folder, appendfsync="always", auto_aof_rewrite_percentage=0))
         site = stack.enter_context(Site(folder, provider, redis, lease_seconds=LEASE, log_level="info"))
+        site.afresh = True
         chaos = Chaos(site, stack.enter_context(Proxy(redis)), seed)
         while (left := faults - chaos.faults.total()) > 0:
             chaos.run_round(left)
