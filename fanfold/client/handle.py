@@ -105,7 +105,7 @@ class AsyncJobHandle:
         """Write the results in the format that the extension names, with the input's columns `keep`. Gives notes."""
         await self._check_keep(keep)
         with open_output(path, carry=keep) as output:
-            async for page in self._pages(with_inputs=bool(keep)):
+            async for page in self._pages(with_inputs=output.needs_inputs):
                 for result in page:
                     output.write(result.to_json(), result.input)
         return output.notes

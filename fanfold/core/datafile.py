@@ -6,6 +6,7 @@ No message quotes a file's lines, since one may hold a key.
 from __future__ import annotations
 
 import json
+import logging
 import math
 import re
 from dataclasses import dataclass
@@ -40,6 +41,10 @@ _YAML_NUMBER = re.compile(
 _YAML_TAG = "tag:yaml.org,2002:"
 _YAML_TAG_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
 _MERGE_KEY = "<<"
+_PROMPT_KEYS = ("prompt", "filter")
+_COMMENT = re.compile(r"([ \t]+)#(.?)")
+
+log = logging.getLogger("fanfold")
 
 
 def load_text(path: str | Path) -> str:
@@ -141,6 +146,12 @@ def _parse_yaml(text: str, origin: str) -> Any:
     try:
         for event in yaml.parse(text):
             line = event.start_mark.line + 1
+            if _is_cut(event, text) and builder.is_within(_PROMPT_KEYS):
+                log.warning(
+                    "%s, line %s: ' #' starts a comment in YAML, so the rest of the line is not part of the prompt. "
+                    "If it should be, put quotes round the text.",
+                    *(origin, event.end_mark.line + 1),
+                )
             builder.take(event)
     except MarkedYAMLError as error:
         raise _refusal(origin, (error.problem_mark or error.context_mark).line + 1, _yaml_cause(error)) from None
@@ -155,6 +166,16 @@ def _parse_yaml(text: str, origin: str) -> Any:
     except ValueError as error:
         raise _refusal(origin, line, str(error)) from None
     return builder.root
+
+
+def _is_cut(event: Any, text: str) -> bool:
+    """Whether unquoted text ends at a '#' that was not plainly meant as a comment."""
+    if type(event).__name__ != "ScalarEvent" or event.style:
+        return False
+    if not (comment := _COMMENT.match(text, event.end_mark.index)):
+        return False
+    is_set_apart = comment[1] != " " or not event.value or event.value.endswith((".", "?", "!"))
+    return bool(comment[2].strip()) or not is_set_apart
 
 
 def _yaml_cause(error: Any) -> str:
@@ -234,6 +255,9 @@ class _Builder:
             if isinstance(value.data, dict) and _MERGE_KEY in value.data:
                 value.data = _merged(value.data)
             self._place(value)
+
+    def is_within(self, keys: tuple[str, ...]) -> bool:
+        return any(value.key in keys for value in self._open)
 
     def _follow_alias(self, anchor: str) -> _Value:
         if anchor not in self._anchors:

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO, Any
@@ -24,6 +24,7 @@ INDEX = ".fanfold-index"
 """In a folder of results. It lists each file with its row's id, a tab between them. Only those are ever replaced."""
 
 _WILDCARD = re.compile(r"[*?\[]")
+_ESCAPED = re.compile(r"\[([*?\[])\]")
 _SYSTEM_FILES = frozenset(("thumbs.db", "desktop.ini", "__macosx"))
 
 
@@ -64,6 +65,26 @@ def find_files(inputs: Sequence[str], root: Path | None, unread: Counter[str]) -
 
 def is_pattern(given: str) -> bool:
     return bool(_WILDCARD.search(given)) and not os.path.lexists(given)
+
+
+def root_of(given: str, root: Path | None) -> str:
+    """An input as ids show it. Of a glob, that is the folder before its first wildcard."""
+    if is_pattern(given):
+        # A wildcard in brackets is an escaped one, and part of the folder's name.
+        fixed = re.split(r"[*?]|\[", _ESCAPED.sub("___", given))[0]
+        given = _ESCAPED.sub(r"\1", given[: fixed.rfind("/") + 1])
+    return _shown(given, root).rstrip("/")
+
+
+def path_below(document: str, roots: Container[str]) -> str:
+    """A document's path below its input folder. One that was named by itself has only its name."""
+    if document in roots:
+        return document.rpartition("/")[2]
+    folder = document
+    while folder := folder.rpartition("/")[0]:
+        if folder in roots:
+            return document[len(folder) + 1 :]
+    return document.lstrip("/")
 
 
 def is_passed_over(name: str) -> bool:

@@ -29,6 +29,7 @@ def to_table(lines: Iterable[Mapping[str, Any]], kind: Literal["pandas", "polars
         return arrow_table(columns, rows)
     if kind == "polars":
         types = {"text": str, "texts": library.List(str), "integer": int, "number": float, "boolean": bool}
+        types["numbers"] = library.List(float)
         values = {column.name: typed_values(column, rows) for column in columns}
         return library.DataFrame(values, schema={column.name: types[column.kind] for column in columns})
     return library.DataFrame(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -76,6 +77,13 @@ def open_file(url: str) -> Iterator[IO[bytes]]:
 def upload(local: Path, url: str) -> None:
     with file_system(url) as (system, path):
         system.put_file(str(local), path)
+
+
+def upload_files(folder: Path, names: Iterable[str], url: str) -> None:
+    with file_system(url) as (system, path):
+        remaining = iter(names)
+        while some := list(itertools.islice(remaining, 200)):
+            system.pipe({f"{path.rstrip('/')}/{name}": (folder / name).read_bytes() for name in some})
 
 
 def check_writable(url: str) -> None:

@@ -10,11 +10,15 @@ from fanfold.core.errors import InputError, suggest
 from fanfold.documents.read.rows import ReadReport
 from fanfold.documents.remote import is_url
 from fanfold.documents.write.output import check_output
+from fanfold.documents.write.patterns import PLACEHOLDER as RECORD_PLACEHOLDER
 from fanfold.schedules.state import Schedule
 
 _PLACEHOLDER = re.compile(r"\{([^{}:]*)(?::([^{}]*))?\}")
 _TIME_FORMATS = {"date": "%Y-%m-%d", "time": "%H%M%S"}
-_KNOWN = "A path may hold {date}, {time}, {name}, {job}, or a format of your own such as {date:%Y/%m}."
+_KNOWN = (
+    "A path may hold {date}, {time}, {name}, {job}, or a format of your own such as {date:%Y/%m}. "
+    "For a file for each record, --out also takes {id}, {path}, {stem} and {row.FIELD}."
+)
 
 
 def fill(template: str, schedule: Schedule, slot: float, job: str) -> str:
@@ -22,11 +26,13 @@ def fill(template: str, schedule: Schedule, slot: float, job: str) -> str:
     moment, words = schedule.definition.timing.local(slot), {"name": schedule.name, "job": job}
 
     def value(match: re.Match[str]) -> str:
+        if RECORD_PLACEHOLDER.fullmatch(match[0]):
+            return match[0]
         if match[1] in _TIME_FORMATS:
             return moment.strftime(match[2] or _TIME_FORMATS[match[1]])
         if match[1] in words and not match[2]:
             return words[match[1]]
-        hint = suggest(match[1], [*_TIME_FORMATS, *words])
+        hint = suggest(match[1], [*_TIME_FORMATS, *words, "id", "path", "stem"])
         raise InputError(f"{template}: {match[0]} is not a placeholder.{hint} {_KNOWN}")
 
     if stray := re.search(r"[{}]|%[YymdHMSF]", _PLACEHOLDER.sub("", template)):
@@ -40,6 +46,8 @@ def check_destinations(schedule: Schedule, slot: float, report: ReadReport) -> N
         check_output(path := _stand_in(definition.out, schedule, slot), report)
         taken.append(path)
     if definition.reduce_out is not None:
+        if found := RECORD_PLACEHOLDER.search(definition.reduce_out):
+            raise InputError(f"{definition.reduce_out}: --reduce-out is one file, so it cannot hold {found[0]}.")
         target = Path(_stand_in(definition.reduce_out, schedule, slot))
         if target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK):
             raise InputError(f"{target}: cannot write there. Choose a file in a folder that exists for --reduce-out.")
@@ -51,14 +59,14 @@ def check_destinations(schedule: Schedule, slot: float, report: ReadReport) -> N
 def _stand_in(template: str, schedule: Schedule, slot: float) -> str:
     """Dated folders are made only when there is something to write. Until then, the check is of the folder above."""
     path = fill(template, schedule, slot, "JOB")
-    if is_url(path) or "{" not in template or Path(path).parent.exists():
+    if is_url(path) or RECORD_PLACEHOLDER.search(path) or "{" not in template or Path(path).parent.exists():
         return path
     fixed = schedule.definition.locate(template[: template.rfind("/", 0, template.index("{")) + 1])
     return str(Path(fixed, Path(path).name)) + "/" * path.endswith("/")
 
 
 def make_folders(path: str) -> None:
-    if not is_url(path):
+    if not is_url(path) and not RECORD_PLACEHOLDER.search(path):
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -121,3 +121,19 @@ def test_any_text_gives_json_data_or_an_input_error(text):
     with contextlib.suppress(InputError):
         data = parse_data(text, "a.yaml")
         assert json.loads(json.dumps(data)) == data
+
+
+@pytest.mark.parametrize(
+    ("text", "warns"),
+    [
+        ("prompt: What is the #1 concern?", True),
+        ("steps:\n  - filter: Is this about order # 12?", True),
+        ("prompt: 'What is the #1 concern?'", False),
+        ("prompt: |\n  What is the #1 concern?", False),
+        ("prompt: Summarise this.  # short", False),
+        ("model: echo/a #cheap", False),
+    ],
+)
+def test_a_prompt_that_a_comment_cuts_short_gets_a_warning(text, warns, caplog):
+    parse_data(text, "a.yaml")
+    assert ("starts a comment" in caplog.text) == warns

@@ -8,14 +8,14 @@ import heapq
 import io
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fanfold.core.errors import InputError
 from fanfold.documents import formats
-from fanfold.documents.files import PIPE, InputFile, find_files, identity
+from fanfold.documents.files import PIPE, InputFile, find_files, identity, root_of
 from fanfold.documents.ids import IdFinder, RowId, SeenIds
 from fanfold.documents.read.document_files import read_document
 from fanfold.documents.read.earlier_results import holds_results
@@ -32,6 +32,7 @@ class Row:
     fields: dict[str, Any]
     origin: str
     """Where to look for it, such as "a.csv, line 7"."""
+    is_document: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,10 @@ class ReadReport:
 
     The command adds its job file, which a folder then does not bring in as rows.
     """
+    roots: list[str] = field(default_factory=list)
+    """The inputs as documents' ids start, from which `{path}` in `--out` is counted."""
+    checks: list[Callable[[Row], None]] = field(default_factory=list)
+    """Each is called with every selected row, and may refuse it. Add them before the first row is taken."""
 
 
 @dataclass(slots=True)
@@ -84,7 +89,15 @@ class _Unread:
 def read_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) -> Iterator[Row]:
     """The selected rows of files, folders, globs and URLs. Take them all before acting on any: the last may raise."""
     report.inputs.extend(inputs)
-    return _select(_file_rows(inputs, options, report), options)
+    report.roots.extend(root_of(given, options.root) for given in inputs)
+    return _checked(_select(_file_rows(inputs, options, report), options), report.checks)
+
+
+def _checked(rows: Iterator[Row], checks: list[Callable[[Row], None]]) -> Iterator[Row]:
+    for row in rows:
+        for check in checks:
+            check(row)
+        yield row
 
 
 def python_rows(source: Any, options: ReadOptions) -> Iterator[Row]:
@@ -165,7 +178,7 @@ def _select(rows: Iterator[Row | _Unread], options: ReadOptions) -> Iterator[Row
                 yield row
             else:
                 fields = read_document(row.file, options.encoding, extracts_here=options.extracts_here)
-                yield Row(row.id, fields, row.origin)
+                yield Row(row.id, fields, row.origin, is_document=True)
         seen.flush()
 
 

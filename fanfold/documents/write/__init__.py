@@ -22,25 +22,14 @@ FORMATS = {
 
 
 class Writer(Protocol):
-    def write(self, line: Mapping[str, Any], carried: Mapping[str, Any]) -> None: ...
+    def write(self, line: Mapping[str, Any], carried: Mapping[str, Any], fields: Mapping[str, Any]) -> None:
+        """`fields` are all those of the line's input row, and `carried` those of them to copy."""
 
     def finish(self) -> None:
         """Complete the draft."""
 
     def close(self) -> None:
         """Release the files, finished or not. It may be called twice."""
-
-
-def open_writer(kind: str, draft: Path, notes: list[str], *, gzipped: bool) -> Writer:
-    if kind in ("jsonl", "json"):
-        return JsonWriter(create(draft, gzipped), as_array=kind == "json")
-    if kind == "folder":
-        from fanfold.documents.write.folder import FolderWriter
-
-        return FolderWriter(draft, notes)
-    from fanfold.documents.write.tables import TableWriter
-
-    return TableWriter(kind, draft, notes, gzipped)
 
 
 def create(draft: Path, gzipped: bool) -> IO[bytes]:
@@ -60,7 +49,7 @@ class JsonWriter:
         self._stream, self._as_array = stream, as_array
         self._started = False
 
-    def write(self, line: Mapping[str, Any], carried: Mapping[str, Any]) -> None:
+    def write(self, line: Mapping[str, Any], carried: Mapping[str, Any], fields: Mapping[str, Any]) -> None:
         encoded = to_json({**line, "input": carried} if carried else line)
         if self._as_array:
             self._stream.write((b",\n" if self._started else b"[\n") + encoded)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
-import unicodedata
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,23 +10,24 @@ from typing import Any
 from fanfold.core.errors import InputError
 from fanfold.documents import files, remote
 from fanfold.documents.files import INDEX
-from fanfold.documents.ids import temporary_database
 from fanfold.documents.write import to_json
-
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
-_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
-_LONGEST_STEM_BYTES = 180
+from fanfold.documents.write.names import TakenNames, mark, safe_name
 
 
 class FolderWriter:
-    def __init__(self, draft: Path, notes: list[str]) -> None:
+    def __init__(self, draft: Path, notes: list[str], kept: bytes) -> None:
+        """`kept` is the index of earlier files. Each stays unless its row is written again."""
         draft.mkdir()
         self._draft, self._notes = draft, notes
-        self._taken = temporary_database("CREATE TABLE taken (name TEXT PRIMARY KEY) WITHOUT ROWID")
+        self._taken = TakenNames()
         self._index = (draft / INDEX).open("wb")
         self._dropped_columns = False
+        self._kept: dict[str, dict[str, None]] = {}
+        for name, _, row_id in (line.partition(b"\t") for line in kept.splitlines()):
+            self._kept.setdefault(owner := _owner(json.loads(row_id)), {})[name.decode()] = None
+            self._taken.claim(name.decode(), owner)
 
-    def write(self, line: Mapping[str, Any], carried: Mapping[str, Any]) -> None:
+    def write(self, line: Mapping[str, Any], carried: Mapping[str, Any], fields: Mapping[str, Any]) -> None:
         self._dropped_columns |= bool(carried)
         if line["status"] != "ok":
             suffix, content = ".error.txt", f"{line.get('error')}\n".encode(errors="replace")
@@ -36,32 +35,42 @@ class FolderWriter:
             suffix, content = ".json", to_json(line["data"], indent=True) + b"\n"
         else:
             suffix, content = ".txt", (line.get("output") or "").encode(errors="replace")
-        name = self._free_name(str(line["id"]), suffix)
+        name = self._free_name(line["id"], suffix)
         with (self._draft / name).open("xb") as file:
             file.write(content)
         self._index.write(name.encode() + b"\t" + to_json(line["id"]) + b"\n")
 
-    def _free_name(self, row_id: str, suffix: str) -> str:
-        stem = _UNSAFE.sub("_", row_id).encode()[:_LONGEST_STEM_BYTES].decode(errors="ignore").strip(" ")
-        if not stem or stem[0] == "-" or files.is_passed_over(stem) or _WINDOWS_DEVICE.match(stem):
-            stem = "_" + stem
-        mark = hashlib.sha256(row_id.encode(errors="backslashreplace")).hexdigest()[:8]
-        while not self._claim(stem + suffix):
-            stem = f"{stem}~{mark}"
+    def _free_name(self, row_id: Any, suffix: str) -> str:
+        stem, owner = safe_name(str(row_id)), _owner(row_id)
+        own = self._kept.pop(owner, {})
+        while stem + suffix not in own and self._taken.claim(stem + suffix, owner) is not None:
+            stem += mark(str(row_id))
         return stem + suffix
 
-    def _claim(self, name: str) -> bool:
-        """The folder may be copied to a system that ignores case, and how an accent is encoded."""
-        folded = unicodedata.normalize("NFC", name.casefold())
-        return self._taken.execute("INSERT OR IGNORE INTO taken VALUES (?)", (folded,)).rowcount == 1
-
     def finish(self) -> None:
+        for owner, names in self._kept.items():
+            self._index.writelines(f"{name}\t{owner}\n".encode() for name in names)
         if self._dropped_columns:
             self._notes.append("A folder holds answers only. To keep the input's columns, write a table or JSONL.")
 
     def close(self) -> None:
         self._taken.close()
         self._index.close()
+
+
+def _owner(row_id: Any) -> str:
+    return to_json(row_id).decode()
+
+
+def read_index(path: str) -> bytes:
+    if not remote.is_url(path):
+        return _local_index(Path(path))
+    with remote.file_system(path) as (system, prefix):
+        return _remote_state(system, prefix.rstrip("/"))[1]
+
+
+def _written(draft: Path) -> list[str]:
+    return sorted(entry.name for entry in draft.iterdir() if entry.name != INDEX)
 
 
 def _listed(index: bytes) -> set[str]:
@@ -94,11 +103,11 @@ def publish_local(draft: Path, folder: Path) -> None:
     # While files move, the index lists old and new, so that an interrupted write can be repeated.
     (both := draft.with_name("both")).write_bytes(earlier + index)
     both.replace(folder / INDEX)
-    stale = _listed(earlier) - (current := _listed(index))
+    stale = _listed(earlier) - _listed(index)
     for entry in folder.iterdir():
         if entry.name in stale:
             entry.unlink()
-    for name in (*current, INDEX):
+    for name in (*_written(draft), INDEX):
         (draft / name).replace(folder / name)
 
 
@@ -117,9 +126,7 @@ def publish_remote(draft: Path, url: str) -> None:
         path = path.rstrip("/")
         (present, earlier), index = _remote_state(system, path), _local_index(draft)
         system.pipe_file(f"{path}/{INDEX}", earlier + index)
-        names = sorted(current := _listed(index))
-        for start in range(0, len(names), 200):
-            system.pipe({f"{path}/{name}": (draft / name).read_bytes() for name in names[start : start + 200]})
-        for name in _listed(earlier).intersection(present) - current:
+        remote.upload_files(draft, _written(draft), url)
+        for name in _listed(earlier).intersection(present) - _listed(index):
             system.rm_file(f"{path}/{name}")
         system.pipe_file(f"{path}/{INDEX}", index)

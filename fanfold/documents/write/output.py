@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ from fanfold.documents import files, formats, remote
 from fanfold.documents.ids import find_column
 from fanfold.documents.read.earlier_results import holds_results
 from fanfold.documents.read.rows import ReadReport, Row
-from fanfold.documents.write import FORMATS, Writer, folder, open_writer
+from fanfold.documents.write import FORMATS, JsonWriter, Writer, create, folder, patterns
+from fanfold.documents.write.tables import TableWriter
 
 STANDARD_OUTPUT = "-"
 EVERY_COLUMN = "*"
@@ -29,11 +30,13 @@ class Output:
         self._writer, self._carry, self._path = writer, carry, path
         self.notes = notes
         """Sentences for the user, complete once the `with` block has ended."""
+        self.needs_inputs = bool(carry) or not {"id"}.issuperset(patterns.PLACEHOLDER.findall(path))
+        """Whether `write` must be given each line's `fields`."""
 
     def write(self, line: Mapping[str, Any], fields: Mapping[str, Any] | None = None) -> None:
-        """Add one row's result. `fields` are its input's, for the columns to carry along."""
+        """Add one line. `fields` are those of its input row, if it has one."""
         try:
-            self._writer.write(line, carried(fields, self._carry) if self._carry and fields else {})
+            self._writer.write(line, carried(fields, self._carry) if self._carry and fields else {}, fields or {})
         except OSError as error:
             raise _cannot_write(self._path, error) from error
 
@@ -63,6 +66,9 @@ def check_output(path: str | Path, report: ReadReport | None = None) -> None:
     kind = _format(path)
     if is_stream(path):
         return
+    if kind == "pattern":
+        _check_pattern(patterns.Pattern(path, report.roots if report else ()), report.inputs if report else ())
+        return
     if report:
         _protect_inputs(path, report.inputs)
     if remote.is_url(path):
@@ -83,23 +89,88 @@ def check_output(path: str | Path, report: ReadReport | None = None) -> None:
         raise _cannot_write(path, error) from error
 
 
+def check_names(path: str, report: ReadReport, may_add: Callable[[str], bool], *, one_record_a_row: bool) -> None:
+    """Have the rows of `report` refused, as they are read, if they show that a pattern cannot give each a file.
+
+    `may_add` tells whether the job's answers can have a field.
+    """
+    if patterns.is_pattern(path):
+        pattern = patterns.Pattern(path, report.roots)
+        report.checks.append(patterns.NameCheck(pattern, may_add, one_record_a_row=one_record_a_row))
+
+
+def keeps_other_rows(path: str) -> bool:
+    """Whether `adding` leaves the results of earlier runs there."""
+    return _format(path) in ("folder", "pattern")
+
+
 @contextlib.contextmanager
-def open_output(path: str | Path, *, carry: Sequence[str] | None = None) -> Iterator[Output]:
-    """Nothing appears at `path` unless the block ends well. `carry` names input columns to copy, or is ["*"]."""
+def open_output(
+    path: str | Path, *, carry: Sequence[str] | None = None, roots: Sequence[str] = (), adding: bool = False
+) -> Iterator[Output]:
+    """Nothing appears at `path` unless the block ends well. `carry` names input columns to copy, or is ["*"].
+
+    `roots` are those of the job's `ReadReport`. With `adding`, a folder keeps the files of rows that are not written.
+    """
     path = str(path)
     check_output(path)
-    kind = _format(path)
+    kind, gzipped = _format(path), formats.extension(path)[1]
+    pattern = patterns.Pattern(path, roots) if kind == "pattern" else None
     notes: list[str] = []
     with contextlib.ExitStack() as stack:
         with _writing(path):
-            draft = Path(stack.enter_context(_scratch_folder(path))) / "draft"
-            writer = open_writer(kind, draft, notes, gzipped=formats.extension(path)[1])
+            draft = Path(stack.enter_context(_scratch_folder(_nearest(pattern.folder) if pattern else path))) / "draft"
+            writer: Writer
+            if pattern:
+                writer = patterns.PatternWriter(pattern, draft, notes)
+            elif kind == "folder":
+                writer = folder.FolderWriter(draft, notes, folder.read_index(path) if adding else b"")
+            elif kind in ("jsonl", "json"):
+                writer = JsonWriter(create(draft, gzipped), as_array=kind == "json")
+            else:
+                writer = TableWriter(kind, draft, notes, gzipped)
             stack.callback(_discard, writer)
         yield Output(writer, carry or (), path, notes)
         with _writing(path):
             writer.finish()
             writer.close()
-            _publish(draft, path)
+            if pattern:
+                patterns.publish(draft, pattern, notes)
+            else:
+                _publish(draft, path)
+
+
+def _nearest(path: str) -> str:
+    """The folder, or the first above it that exists."""
+    if remote.is_url(path):
+        return path
+    return str(next(place for place in (Path(path).absolute(), *Path(path).absolute().parents) if place.exists()))
+
+
+def _check_pattern(pattern: patterns.Pattern, inputs: Sequence[str]) -> None:
+    base, shape, example = _canonical(pattern.folder), pattern.shape(), ""
+    for file in files.find_files(inputs, None, Counter()):
+        example = example or file.name
+        if (place := _canonical(file.path)).startswith(base + "/") and shape.fullmatch(place[len(base) + 1 :]):
+            raise InputError(
+                f"{pattern.text}: writing there could overwrite the input ({file.name}). "
+                "Start the pattern with a folder of its own."
+            )
+    target = f"{base}/{pattern.name(0, None, {'id': example})}"
+    for given in inputs:
+        source = _canonical(given)
+        below = target.removeprefix(source + "/")
+        # Unlike other results, these files bear no sign by which a later run could leave them out.
+        is_within = below != target and not any(map(files.is_passed_over, below.split("/")))
+        if (is_within and formats.format_of(target)) or _would_be_read(target, source, given, is_folder=False):
+            raise _within_input(pattern.text, given)
+    if remote.is_url(pattern.folder):
+        remote.check_writable(pattern.folder)
+        return
+    with _writing(pattern.text):
+        if not Path(nearest := _nearest(pattern.folder)).is_dir():
+            raise InputError(f"{pattern.text}: cannot write there, since {nearest} is a file.")
+        _scratch_folder(nearest).cleanup()
 
 
 def _format(path: str) -> str:
@@ -107,6 +178,8 @@ def _format(path: str) -> str:
     kind = FORMATS.get(suffix)
     if is_stream(path):
         return kind or "jsonl"
+    if patterns.is_pattern(path):
+        return "pattern"
     if not path:
         raise InputError("--out is empty. Name a file, such as results.jsonl.")
     if path.endswith(("/", os.sep)) or not (suffix or gzipped) or (kind is None and Path(path).is_dir()):
@@ -171,10 +244,7 @@ def _protect_inputs(path: str, inputs: Sequence[str]) -> None:
         if target == source or (is_folder and source.startswith(target + "/")):
             raise _is_an_input(path, given)
         if _would_be_read(target, source, given, is_folder):
-            raise InputError(
-                f"{path}: this lies within the input {given}, so the next run would read the results as input. "
-                "Write them elsewhere, or name the inputs with a pattern that leaves them out."
-            )
+            raise _within_input(path, given)
     if (existing := files.identity(path)) is not None:
         for file in files.find_files([given for given in inputs if not remote.is_url(given)], None, Counter()):
             place = Path(os.path.realpath(file.path)).parent if is_folder else file.path
@@ -207,6 +277,13 @@ def _canonical(path: str) -> str:
 
 def _is_an_input(path: str, name: str) -> InputError:
     return InputError(f"{path}: writing there would overwrite the input ({name}). Choose another path for --out.")
+
+
+def _within_input(path: str, given: str) -> InputError:
+    return InputError(
+        f"{path}: this lies within the input {given}, so the next run would read the results as input. "
+        "Write them elsewhere, or name the inputs with a pattern that leaves them out."
+    )
 
 
 def _discard(writer: Writer) -> None:

@@ -11,12 +11,10 @@ from typing import Any
 
 import msgpack
 
-from fanfold.documents.limits import MEGABYTE
+from fanfold.documents import limits
 from fanfold.documents.write import create
 from fanfold.documents.write.columns import MOST_DATA_COLUMNS, Cells, Column, Columns, as_text, typed_values
 
-CELL_CHARACTERS = 32_767
-SHEET_ROWS = 1_048_576
 _ROWS_IN_A_GROUP = 20_000
 _FORMULA = re.compile(r"\s*(?:[=@]|[-+](?!\d+(?:[.,]\d+)*(?:[eE][-+]?\d+)?\Z)(?=.))", re.DOTALL)
 
@@ -29,7 +27,7 @@ class TableWriter:
         self._pack = msgpack.Packer().pack
         self._is_ascii = True
 
-    def write(self, line: Mapping[str, Any], carried: Mapping[str, Any]) -> None:
+    def write(self, line: Mapping[str, Any], carried: Mapping[str, Any], fields: Mapping[str, Any]) -> None:
         cells = self._columns.add(line, carried)
         if self._is_ascii and self._kind in ("csv", "tsv"):
             self._is_ascii = all(as_text(value).isascii() for value in cells.values())
@@ -80,13 +78,15 @@ class TableWriter:
                 f"An apostrophe was put before each value that a spreadsheet would run as a formula ({guarded:,} of "
                 "them). XLSX, Parquet and JSONL hold such values unchanged."
             )
-        if long := [column.name for column in columns if column.longest > CELL_CHARACTERS]:
+        if long := [column.name for column in columns if column.longest > limits.CELL_CHARACTERS]:
             self._notes.append(
-                f"Some values of '{long[0]}' are too long for a spreadsheet's cell ({CELL_CHARACTERS:,} characters). "
-                "The file holds them whole, but Excel will not show them whole."
+                f"Some values of '{long[0]}' are too long for a spreadsheet's cell ({limits.CELL_CHARACTERS:,} "
+                "characters). The file holds them whole, but Excel will not show them whole."
             )
-        if count >= SHEET_ROWS:
-            self._notes.append(f"The file has {count:,} rows, and Excel opens only the first {SHEET_ROWS - 1:,}.")
+        if count >= limits.SHEET_ROWS:
+            self._notes.append(
+                f"The file has {count:,} rows, and Excel opens only the first {limits.SHEET_ROWS - 1:,}."
+            )
 
     def _write_parquet(self, columns: list[Column], rows: msgpack.Unpacker) -> None:
         import pyarrow.parquet
@@ -95,7 +95,7 @@ class TableWriter:
             group, start = [], 0
             for cells in rows:
                 group.append(cells)
-                if len(group) >= _ROWS_IN_A_GROUP or rows.tell() - start > 8 * MEGABYTE:
+                if len(group) >= _ROWS_IN_A_GROUP or rows.tell() - start > 8 * limits.MEGABYTE:
                     writer.write_table(arrow_table(columns, group))
                     group, start = [], rows.tell()
             if group:
@@ -108,6 +108,7 @@ def arrow_table(columns: list[Column], rows: list[Cells]) -> Any:
     types = {
         "text": pyarrow.string(),
         "texts": pyarrow.list_(pyarrow.string()),
+        "numbers": pyarrow.list_(pyarrow.float64()),
         "integer": pyarrow.int64(),
         "number": pyarrow.float64(),
         "boolean": pyarrow.bool_(),

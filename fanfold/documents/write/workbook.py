@@ -9,7 +9,7 @@ from typing import Any
 import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
-from fanfold.documents.write import tables
+from fanfold.documents import limits
 from fanfold.documents.write.columns import Cells, Column, as_text
 
 _WIDEST_COLUMN = 60
@@ -36,11 +36,11 @@ def write_workbook(path: Path, columns: list[Column], rows: Iterator[Cells], not
         raise OSError(str(error)) from error
     if sheets.cut_count:
         notes.append(
-            f"Values too long for a cell ({tables.CELL_CHARACTERS:,} characters) were cut and marked so: "
+            f"Values too long for a cell ({limits.CELL_CHARACTERS:,} characters) were cut and marked so: "
             f"{sheets.cut_count:,} of them, first {sheets.first_cut}. JSONL, CSV and Parquet output hold them whole."
         )
     if (count := len(workbook.worksheets())) > 1:
-        notes.append(f"A sheet holds {tables.SHEET_ROWS - 1:,} rows, so the results are spread over {count} sheets.")
+        notes.append(f"A sheet holds {limits.SHEET_ROWS - 1:,} rows, so the results are spread over {count} sheets.")
 
 
 class _Sheets:
@@ -71,7 +71,7 @@ class _Sheets:
         self._sheet.autofilter(0, 0, self._row, len(self._columns) - 1)
 
     def add(self, cells: Cells) -> None:
-        if self._row + 1 == tables.SHEET_ROWS:
+        if self._row + 1 == limits.SHEET_ROWS:
             self.end_sheet()
             self._start_sheet()
         self._row += 1
@@ -86,7 +86,7 @@ class _Sheets:
             elif type(value) is float or (type(value) is int and abs(value) < 10**11):
                 self._sheet.write_number(self._row, index, value, self._number)
             else:
-                is_list = type(value) is list and not any("\n" in item for item in value)
+                is_list = type(value) is list and all(type(item) is str and "\n" not in item for item in value)
                 text = self._fitted("\n".join(value) if is_list else as_text(value), column, cells)
                 self._write_text(index, text, style)
                 paragraphs = text.split("\n", _MOST_LINES_SHOWN)
@@ -97,7 +97,7 @@ class _Sheets:
 
     def _fitted(self, text: str, column: Column, cells: Cells) -> str:
         # Excel counts an emoji as two characters.
-        room = tables.CELL_CHARACTERS * 2
+        room = limits.CELL_CHARACTERS * 2
         if len(text) * 4 <= room or len(units := text.encode("utf-16-le")) <= room:
             return text
         self.cut_count += 1

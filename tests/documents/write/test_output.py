@@ -1,4 +1,3 @@
-import csv
 import gzip
 import json
 import os
@@ -9,20 +8,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from fanfold.core.errors import InputError
+from fanfold.documents import limits
 from fanfold.documents.frames import to_table
 from fanfold.documents.read.rows import ReadReport, Row
-from fanfold.documents.write import tables
-from fanfold.documents.write.output import check_carry, check_output, open_output
+from fanfold.documents.write.output import check_carry, check_output
 from tests.documents.making import read, save
+from tests.documents.write.writing import FAILED, csv_rows, ok, sheet_rows, shown, write
 
-USAGE = {"promptTokens": 3, "completionTokens": 2, "totalTokens": 5}
-
-
-def ok(row_id, output="answer", **more):
-    return {"id": row_id, "status": "ok", "output": output, **more, "consumedUsage": USAGE}
-
-
-FAILED = {"id": "c", "status": "failed", "output": None, "error": "Refused.", "consumedUsage": USAGE}
 LINES = [
     ok("007", "Zoë", data={"total": 3, "status": "paid", "party": {"name": "Mill"}, "tags": ["x", "y"]}),
     ok("b", data={"total": 2.5, "party": None, "late": True}),
@@ -32,27 +24,6 @@ COLUMNS = [
     *("id", "status", "total", "data.status", "party.name", "tags", "late"),
     *("output", "error", "promptTokens", "completionTokens", "totalTokens"),
 ]
-
-
-def write(path, lines, fields=None, **options):
-    with open_output(path, **options) as out:
-        for line in lines:
-            out.write(line, fields)
-    return out.notes
-
-
-def csv_rows(path):
-    with Path(path).open(encoding="utf-8-sig", newline="") as stream:
-        return list(csv.DictReader(stream))
-
-
-def sheet_rows(sheet):
-    header, *rows = sheet.values
-    return [dict(zip(header, row, strict=True)) for row in rows]
-
-
-def shown(folder):
-    return {path.name: path.read_text() for path in Path(folder).iterdir() if not path.name.startswith(".")}
 
 
 def test_json_forms_hold_the_lines_unchanged(here):
@@ -140,7 +111,7 @@ def test_a_value_too_long_for_a_cell_is_marked_and_reported(here):
 
 
 def test_rows_that_overflow_a_sheet_go_on_in_the_next(here, monkeypatch):
-    monkeypatch.setattr(tables, "SHEET_ROWS", 3)
+    monkeypatch.setattr(limits, "SHEET_ROWS", 3)
     (note,) = write("a.xlsx", map(ok, range(5)))
     assert "3 sheets" in note
     assert [[row["id"] for row in sheet_rows(s)] for s in openpyxl.load_workbook("a.xlsx")] == [[0, 1], [2, 3], [4]]
@@ -164,6 +135,17 @@ def test_a_folder_has_one_file_for_each_row_and_a_second_run_replaces_them(here)
     save(here / "out/mine.txt", "notes")
     with pytest.raises(InputError, match=r"holds 'mine\.txt', which fanfold did not write"):
         check_output("out")
+
+
+def test_adding_to_a_folder_keeps_the_files_of_other_rows(here):
+    write("out/", [ok("a/b", "first"), ok("b", "old"), FAILED])
+    write("out/", [ok("a_b", "second"), ok("c", "mended")], adding=True)
+    write("out/", [ok("b", "new")], adding=True)
+    files = shown("out")
+    assert (files["a_b.txt"], files["b.txt"], files["c.txt"]) == ("first", "new", "mended")
+    assert sorted(files.values()) == ["first", "mended", "new", "second"]
+    write("out/", [ok("b")])
+    assert shown("out") == {"b.txt": "answer"}
 
 
 def test_no_id_leads_outside_the_folder_or_onto_another_rows_file(here):
