@@ -157,7 +157,7 @@ def identity(path: str | Path) -> tuple[int, int] | None:
     """The same for every link to one file; None if there is no such file."""
     try:
         status = Path(path).stat()
-    except OSError:
+    except (OSError, ValueError):
         return None
     return status.st_dev, status.st_ino
 

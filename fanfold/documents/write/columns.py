@@ -143,9 +143,7 @@ class Columns:
         elif kind == "texts":
             value = list(map(whole_characters, value))
         column.kinds.add(kind)
-        column.longest = max(
-            column.longest, max(map(len, value), default=0) if kind == "texts" else len(as_text(value))
-        )
+        column.longest = max(column.longest, max(map(len, value), default=0) if kind == "texts" else len(str(value)))
         cells[column.number] = value
 
 

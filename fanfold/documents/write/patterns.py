@@ -20,6 +20,7 @@ from fanfold.documents.write.columns import as_text
 from fanfold.documents.write.names import TakenNames, cut, mark, safe_name
 
 PLACEHOLDER = re.compile(r"\{(id|path|stem|row\.[^{}]+)\}")
+_NO_NAME = re.compile("[\0\ud800-\udfff]")
 _NO_VALUE = "(none)"
 _FOLDER = ""
 """Owns the name of each folder, which no file can then have."""
@@ -61,7 +62,7 @@ class Pattern:
         parts = files.path_below(document, self._roots).split("/")
         # A file's own name is mirrored as it is, but one from an archive or an object store may be anything.
         return "/".join(
-            part if part.strip(".") and "\0" not in part and Path(part).name == part else safe_name(part)
+            part if part.strip(".") and not _NO_NAME.search(part) and Path(part).name == part else safe_name(part)
             for part in parts
         )
 
@@ -158,9 +159,9 @@ class PatternWriter:
             return
         data, output, row_id = line.get("data"), line.get("output"), str(line["id"])
         name = self._free_name(self._pattern.name(line["id"], data, fields), row_id)
-        if self._pattern.mirrors and (source := files.identity(str(fields.get("id", row_id)))):  # noqa: SIM102
-            if files.identity(self._pattern.folder + name) == source:
-                raise InputError(f"{self._pattern.text}: writing there would overwrite the input ({row_id}).")
+        source = files.identity(str(fields.get("id", row_id))) if self._pattern.mirrors else None
+        if source and files.identity(self._pattern.folder + name) == source:
+            raise InputError(f"{self._pattern.text}: writing there would overwrite the input ({row_id}).")
         if name.lower().endswith(".json") or (output is None and data is not None):
             content = to_json(output if data is None else data, indent=True) + b"\n"
         else:

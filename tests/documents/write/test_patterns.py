@@ -87,7 +87,7 @@ def test_each_record_gets_a_file_of_its_own_within_the_folder(values, pattern):
         ("a.csv", "out/{row.taem}.md", "Did you mean 'team'"),
         ("a.csv", "out/{path}", "is a row of a table"),
         ("a.csv", "out/{id}/../x.md", "names a file below its folder"),
-        ("a.csv", "a.csv/{id}.md", "is a file"),
+        ("docs", "a.csv/{id}.md", "is a file"),
         ("a.csv", "{id}.csv", "could overwrite the input"),
         ("docs", "docs/{path}", "could overwrite the input"),
         ("docs", "docs/fr/{path}", "next run would read"),
