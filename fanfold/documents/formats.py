@@ -45,6 +45,7 @@ _LIBRARIES = {
     "html": ("documents", "markdownify", "lxml"),
     "eml": ("documents", "markdownify", "lxml"),
     "image": ("documents", "PIL"),
+    "match": ("match", "scipy", "sparse_dot_topn"),
     "s3": ("s3", "fsspec", "s3fs"),
     "url": ("s3", "fsspec"),
 }
