@@ -14,6 +14,7 @@ from fanfold.client.results import reduced_text
 from fanfold.client.status import JobStatus, find_job
 from fanfold.core import codec
 from fanfold.core.errors import InputError
+from fanfold.documents import databases
 from fanfold.documents.read.rows import ReadReport
 from fanfold.documents.write.output import check_output, is_stream, write_text
 
@@ -36,7 +37,7 @@ def check_destination(output: OutputFlags, report: ReadReport, *, as_json: bool 
 
 def _absolute(path: str | None) -> str | None:
     if path is None or "://" in path:
-        return path
+        return path and databases.located(databases.without_password(path), str(Path.cwd()))
     return str(Path(path).absolute()) + "/" * path.endswith("/")
 
 

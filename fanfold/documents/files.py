@@ -9,16 +9,17 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import IO, Any
 
 from fanfold.core.errors import InputError, suggest
-from fanfold.documents import formats, remote
+from fanfold.documents import databases, formats, remote
 
 STANDARD_INPUT = "-"
 PIPE = "pipe"
 """The format of a stream that has no extension to tell it by."""
+DATABASE = "database"
 
 INDEX = ".fanfold-index"
 """In a folder of results. It lists each file with its row's id, a tab between them. Only those are ever replaced."""
@@ -30,7 +31,7 @@ _SYSTEM_FILES = frozenset(("thumbs.db", "desktop.ini", "__macosx"))
 
 @dataclass(frozen=True, slots=True)
 class InputFile:
-    path: str
+    path: str = field(repr=False)
     name: str
     """The path as the user would write it, for ids and messages."""
     format: str
@@ -48,6 +49,8 @@ def find_files(inputs: Sequence[str], root: Path | None, unread: Counter[str]) -
     for given in inputs:
         if given == STANDARD_INPUT:
             yield InputFile(given, "standard input", PIPE)
+        elif databases.is_database(given):
+            yield InputFile(given, databases.without_password(given), DATABASE)
         elif (paths := _expand(given)) is None:
             yield _named_file(given, _shown(given, root))
         else:

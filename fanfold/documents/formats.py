@@ -46,6 +46,7 @@ _LIBRARIES = {
     "eml": ("documents", "markdownify", "lxml"),
     "image": ("documents", "PIL"),
     "match": ("match", "scipy", "sparse_dot_topn"),
+    "sql": ("sql", "sqlalchemy"),
     "s3": ("s3", "fsspec", "s3fs"),
     "url": ("s3", "fsspec"),
 }

@@ -14,7 +14,7 @@ from fanfold.core.errors import InputError
 from fanfold.documents import formats
 from fanfold.documents.limits import MEGABYTE
 
-_URL = re.compile(r"([a-z][a-z0-9+]+)://")
+_URL = re.compile(r"([a-z][a-z0-9+_]+)://")
 _BLOCK_BYTES = 8 * MEGABYTE
 
 

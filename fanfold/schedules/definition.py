@@ -16,6 +16,7 @@ from pydantic.alias_generators import to_camel
 from fanfold.client.options import RunOptions
 from fanfold.core.errors import InputError, explain
 from fanfold.core.settings import Settings
+from fanfold.documents import databases
 from fanfold.documents.files import STANDARD_INPUT, is_pattern
 from fanfold.documents.read.rows import ReadOptions, ReadReport, Row, read_rows
 from fanfold.documents.remote import is_url
@@ -99,6 +100,9 @@ class Definition(BaseModel):
         paths = [path for path in (self.job, *self.input, self.out, self.reduce_out) if path is not None]
         if any(path in (STANDARD_INPUT, "/dev/stdin", "/dev/stdout") or not path or "\0" in path for path in paths):
             raise InputError("A schedule needs real paths: nobody is there to feed it or to read what it prints.")
+        for path in paths:
+            if (shown := databases.without_password(path)) != path:
+                raise InputError(f"{shown}: leave the password out of a schedule's URL. {databases.NO_STORED_PASSWORD}")
         if self.only_new and not self.input:
             raise InputError("--only-new chooses among the rows of an INPUT, and there is none.")
         if self.only_new and self.overlap:
@@ -119,7 +123,9 @@ class Definition(BaseModel):
 
     def locate(self, path: str) -> str:
         # Not pathlib, which drops the final slash that marks an output folder.
-        return path if is_url(path) else os.path.join(self.folder, os.path.expanduser(path))  # noqa: PTH111, PTH118
+        if is_url(path):
+            return databases.located(path, self.folder or ".")
+        return os.path.join(self.folder, os.path.expanduser(path))  # noqa: PTH111, PTH118
 
     def load(self, settings: Settings, *, on_cluster: bool) -> Job:
         path = Path(self.locate(self.job))

@@ -53,7 +53,7 @@ def _pandas_rows(frame: Any) -> Iterator[dict[Any, Any]]:
     # After set_index("id") the ids are no longer a column.
     if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(named)
-    names = _distinct(map(str, frame.columns), "the table")
+    names = distinct_names(map(str, frame.columns), "the table")
     return (dict(zip(names, values, strict=True)) for values in frame.itertuples(index=False, name=None))
 
 
@@ -61,7 +61,7 @@ def arrow_rows(batches: Iterable[Any], name: str) -> Iterator[dict[str, Any]]:
     import pyarrow
 
     for batch in batches:
-        _distinct(batch.schema.names, name)
+        distinct_names(batch.schema.names, name)
         for index, column in enumerate(batch.schema):
             if pyarrow.types.is_timestamp(column.type) and column.type.unit == "ns":
                 # Python's datetime has no nanoseconds.
@@ -71,7 +71,7 @@ def arrow_rows(batches: Iterable[Any], name: str) -> Iterator[dict[str, Any]]:
             yield from batch.slice(start, _ROWS_AT_A_TIME).to_pylist(maps_as_pydicts="strict")
 
 
-def _distinct(columns: Iterable[str], name: str) -> list[str]:
+def distinct_names(columns: Iterable[str], name: str) -> list[str]:
     counts = Counter(columns)
     for column, count in counts.items():
         if count > 1:

@@ -14,15 +14,15 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.core.errors import InputError
-from fanfold.documents import formats
-from fanfold.documents.files import PIPE, InputFile, find_files, identity, root_of
+from fanfold.documents import databases, formats
+from fanfold.documents.files import DATABASE, PIPE, InputFile, find_files, identity, root_of
 from fanfold.documents.ids import IdFinder, RowId, SeenIds
 from fanfold.documents.read.document_files import read_document
 from fanfold.documents.read.earlier_results import holds_results
 from fanfold.documents.read.json_tables import Record
 from fanfold.documents.read.tables import table_records
 
-_TABLE_FORMATS = frozenset((*formats.TABLES.values(), PIPE))
+_TABLE_FORMATS = frozenset((*formats.TABLES.values(), PIPE, DATABASE))
 _MOST_NOTES = 20
 
 
@@ -49,6 +49,8 @@ class ReadOptions:
     """A folder that holds all the inputs. Ids and messages give paths relative to it."""
     extracts_here: bool = True
     """False if workers will extract the documents, so that this process does not need the libraries."""
+    sql: str | None = None
+    """A query that is read from each database among the inputs."""
 
     def __post_init__(self) -> None:
         for flag, count in (("--limit", self.limit), ("--sample", self.sample)):
@@ -88,8 +90,8 @@ class _Unread:
 
 def read_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) -> Iterator[Row]:
     """The selected rows of files, folders, globs and URLs. Take them all before acting on any: the last may raise."""
-    report.inputs.extend(inputs)
-    report.roots.extend(root_of(given, options.root) for given in inputs)
+    report.inputs.extend(map(databases.without_password, inputs))
+    report.roots.extend(root_of(given, options.root) for given in inputs if not databases.is_database(given))
     return _checked(_select(_file_rows(inputs, options, report), options), report.checks)
 
 
@@ -132,6 +134,8 @@ def _file_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) 
         notes.append(f"Skipped {total:,} file{'s' * (total > 1)} of a kind that fanfold does not read: {kinds}.")
     if options.sheet is not None and not found["xlsx"]:
         raise InputError("--sheet chooses a sheet of an .xlsx file, and there is none among the inputs.")
+    if options.sql is not None and not found[DATABASE]:
+        raise InputError("--sql is read from a database, so INPUT must be one, such as sqlite:///shop.db.")
     if options.id_column is not None and found and _TABLE_FORMATS.isdisjoint(found):
         raise InputError("--id chooses a column of a table, and the inputs are documents, whose ids are their paths.")
 
@@ -142,7 +146,7 @@ def _file_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) 
             if file in left_out:
                 continue
             if file.format in _TABLE_FORMATS:
-                records = table_records(file, options.encoding or "utf-8", options.sheet, notes)
+                records = table_records(file, options.encoding or "utf-8", options.sheet, notes, options.sql)
                 yield from _identified(records, finder, f"{file.name}#" if found.total() > 1 else "")
                 dropped += len(notes[_MOST_NOTES:])
                 del notes[_MOST_NOTES:]

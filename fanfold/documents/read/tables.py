@@ -9,14 +9,20 @@ from typing import IO
 
 from fanfold.core.errors import InputError
 from fanfold.documents import formats, limits
-from fanfold.documents.files import PIPE, InputFile
+from fanfold.documents.files import DATABASE, PIPE, InputFile
 from fanfold.documents.read.delimited import delimited_records
 from fanfold.documents.read.json_tables import PIECE_CHARACTERS, Record, json_records, jsonl_records
 from fanfold.documents.read.streams import open_bytes, read_lines
 
 
-def table_records(file: InputFile, encoding: str, sheet: str | None, notes: list[str]) -> Iterator[Record]:
-    if file.format == "jsonl":
+def table_records(
+    file: InputFile, encoding: str, sheet: str | None, notes: list[str], query: str | None = None
+) -> Iterator[Record]:
+    if file.format == DATABASE:
+        from fanfold.documents.read.database import database_records
+
+        records = database_records(file.path, query)
+    elif file.format == "jsonl":
         records = jsonl_records(read_lines(file, encoding), file.name)
     elif file.format == "json":
         records = json_records(read_lines(file, encoding, PIECE_CHARACTERS), file.name)

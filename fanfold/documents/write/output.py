@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.core.errors import InputError, suggest
-from fanfold.documents import files, formats, remote
+from fanfold.documents import databases, files, formats, remote
 from fanfold.documents.ids import find_column
 from fanfold.documents.read.earlier_results import holds_results
 from fanfold.documents.read.rows import ReadReport, Row
-from fanfold.documents.write import FORMATS, JsonWriter, Writer, create, folder, patterns
+from fanfold.documents.write import FORMATS, JsonWriter, Writer, create, database, folder, patterns
 from fanfold.documents.write.tables import TableWriter
 
 STANDARD_OUTPUT = "-"
@@ -66,6 +66,9 @@ def check_output(path: str | Path, report: ReadReport | None = None) -> None:
     kind = _format(path)
     if is_stream(path):
         return
+    if kind == "database":
+        database.check_table(path, report.inputs if report else ())
+        return
     if kind == "pattern":
         _check_pattern(patterns.Pattern(path, report.roots if report else ()), report.inputs if report else ())
         return
@@ -94,14 +97,14 @@ def check_names(path: str, report: ReadReport, may_add: Callable[[str], bool], *
 
     `may_add` tells whether the job's answers can have a field.
     """
-    if patterns.is_pattern(path):
+    if _format(path) == "pattern":
         pattern = patterns.Pattern(path, report.roots)
         report.checks.append(patterns.NameCheck(pattern, may_add, one_record_a_row=one_record_a_row))
 
 
 def keeps_other_rows(path: str) -> bool:
     """Whether `adding` leaves the results of earlier runs there."""
-    return _format(path) in ("folder", "pattern")
+    return _format(path) in ("folder", "pattern", "database")
 
 
 @contextlib.contextmanager
@@ -128,7 +131,7 @@ def open_output(
             elif kind in ("jsonl", "json"):
                 writer = JsonWriter(create(draft, gzipped), as_array=kind == "json")
             else:
-                writer = TableWriter(kind, draft, notes, gzipped)
+                writer = TableWriter(kind, draft, notes, gzipped, path)
             stack.callback(_discard, writer)
         yield Output(writer, carry or (), path, notes)
         with _writing(path):
@@ -136,7 +139,7 @@ def open_output(
             writer.close()
             if pattern:
                 patterns.publish(draft, pattern, notes)
-            else:
+            elif kind != "database":
                 _publish(draft, path)
 
 
@@ -176,6 +179,8 @@ def _check_pattern(pattern: patterns.Pattern, inputs: Sequence[str]) -> None:
 def _format(path: str) -> str:
     suffix, gzipped = formats.extension(path)
     kind = FORMATS.get(suffix)
+    if databases.is_database(path):
+        return "database"
     if is_stream(path):
         return kind or "jsonl"
     if patterns.is_pattern(path):
@@ -196,6 +201,8 @@ def _format(path: str) -> str:
 
 def write_text(path: str, text: str) -> None:
     """Whole or not at all, as results are written."""
+    if databases.is_database(path):
+        raise InputError(f"{databases.without_password(path)}: one text is written to a file, not to a database.")
     with _writing(path), _scratch_folder(path) as scratch:
         draft = Path(scratch) / "draft"
         draft.write_text(f"{text}\n", encoding="utf-8", errors="replace")
@@ -301,6 +308,7 @@ def _writing(path: str) -> Iterator[None]:
 
 
 def _cannot_write(path: str, error: OSError) -> InputError:
+    path = databases.without_password(path)
     if isinstance(error, FileNotFoundError):
         return InputError(f"{path}: cannot write there: the folder {Path(path).parent} does not exist. Create it.")
     return InputError(f"{path}: cannot write there: {error.strerror or error}.")

@@ -1,4 +1,4 @@
-"""CSV, TSV, XLSX and Parquet. Rows wait in a file until the columns are known."""
+"""CSV, TSV, XLSX, Parquet and databases. Rows wait in a file until the columns are known."""
 
 from __future__ import annotations
 
@@ -14,13 +14,17 @@ import msgpack
 from fanfold.documents import limits
 from fanfold.documents.write import create
 from fanfold.documents.write.columns import MOST_DATA_COLUMNS, Cells, Column, Columns, as_text, typed_values
+from fanfold.documents.write.database import write_table
 
 _ROWS_IN_A_GROUP = 20_000
+_ROWS_IN_A_STATEMENT = 1000
 _FORMULA = re.compile(r"\s*(?:[=@]|[-+](?!\d+(?:[.,]\d+)*(?:[eE][-+]?\d+)?\Z)(?=.))", re.DOTALL)
 
 
 class TableWriter:
-    def __init__(self, kind: str, draft: Path, notes: list[str], gzipped: bool) -> None:
+    def __init__(self, kind: str, draft: Path, notes: list[str], gzipped: bool, path: str) -> None:
+        """A database has no draft, since its transaction does that work: `finish` writes to `path` itself."""
+        self._path = path
         self._kind, self._draft, self._notes, self._gzipped = kind, draft, notes, gzipped
         self._columns = Columns()
         self._spool = draft.with_name("rows").open("w+b")
@@ -46,6 +50,8 @@ class TableWriter:
             from fanfold.documents.write.workbook import write_workbook
 
             write_workbook(self._draft, columns, rows, self._notes)
+        elif self._kind == "database":
+            write_table(self._path, columns, _groups(rows, _ROWS_IN_A_STATEMENT), self._notes)
         elif self._kind == "parquet":
             self._write_parquet(columns, rows)
         else:
@@ -92,14 +98,19 @@ class TableWriter:
         import pyarrow.parquet
 
         with pyarrow.parquet.ParquetWriter(self._draft, arrow_table(columns, []).schema, compression="zstd") as writer:
-            group, start = [], 0
-            for cells in rows:
-                group.append(cells)
-                if len(group) >= _ROWS_IN_A_GROUP or rows.tell() - start > 8 * limits.MEGABYTE:
-                    writer.write_table(arrow_table(columns, group))
-                    group, start = [], rows.tell()
-            if group:
+            for group in _groups(rows, _ROWS_IN_A_GROUP):
                 writer.write_table(arrow_table(columns, group))
+
+
+def _groups(rows: msgpack.Unpacker, size: int) -> Iterator[list[Cells]]:
+    group, start = [], 0
+    for cells in rows:
+        group.append(cells)
+        if len(group) >= size or rows.tell() - start > 8 * limits.MEGABYTE:
+            yield group
+            group, start = [], rows.tell()
+    if group:
+        yield group
 
 
 def arrow_table(columns: list[Column], rows: list[Cells]) -> Any:
