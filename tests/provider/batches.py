@@ -6,6 +6,8 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
+from multidict import CIMultiDict
+
 from tests.provider.calls import Refusal
 
 
@@ -39,7 +41,21 @@ class Batches:
     def create(self, prefix, protocol, headers, requests, details):
         if self.account.behaviour.credit is not None and self.account.behaviour.credit <= 0:
             raise Refusal(429, "Out of credit.", kind="no_credit")
-        batch = Batch(f"{prefix}_{len(self.all) + 1:06}", protocol, headers, requests, details)
+        number = int(next(reversed(self.all), "0")[-6:]) + 1
+        return self._start(Batch(f"{prefix}_{number:06}", protocol, headers, requests, details))
+
+    def running(self):
+        return [
+            [batch.id, batch.protocol.name, dict(batch.headers), batch.requests, batch.details]
+            for batch in self.all.values()
+            if batch.state == "running"
+        ]
+
+    def adopt(self, protocols, running):
+        for batch_id, name, headers, requests, details in running:
+            self._start(Batch(batch_id, protocols[name], CIMultiDict(headers), requests, details))
+
+    def _start(self, batch):
         self.all[batch.id] = batch
         self.account.bill.batches += 1
         if (delay := self.account.behaviour.batch_delay) is not None:

@@ -13,15 +13,16 @@ KEY = "sk-loopback-key"
 
 
 class Provider:
-    def __init__(self, **behaviour):
+    def __init__(self, port=0, **behaviour):
         Behaviour(**behaviour)
+        self.port = port
         self._first_behaviour = behaviour
         self._process = None
 
     def start(self):
         # The child ends when its standard input closes, which happens however this process dies.
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "tests.provider"],
+            [sys.executable, "-m", "tests.provider", "--port", str(self.port)],
             cwd=Path(__file__).parents[2],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -106,6 +107,13 @@ class Provider:
     def kept(self):
         """The ids of what still holds prompts or replies: OpenAI's files and Anthropic's batches."""
         return self._command("kept")
+
+    def running_batches(self):
+        """In full, for another provider's `adopt_batches`."""
+        return self._command("running_batches")
+
+    def adopt_batches(self, running):
+        self._command("adopt_batches", running=running)
 
     def finish_batches(self):
         """Ends every running batch now."""

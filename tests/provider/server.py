@@ -28,6 +28,7 @@ class Server:
         self._batches = Batches(self._traffic)
         # This socket never listens. It keeps the port from being given to anyone else during an outage.
         self._reservation = socket.socket()
+        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(port))
         self._reservation.bind(("127.0.0.1", port))
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         self._port = self._reservation.getsockname()[1]
@@ -72,6 +73,8 @@ class Server:
                 *batches.files,
                 *(one.id for one in batches.all.values() if one.protocol is MESSAGES and not one.deleted),
             ],
+            "running_batches": batches.running,
+            "adopt_batches": partial(batches.adopt, {CHAT.name: CHAT, MESSAGES.name: MESSAGES}),
             "finish_batches": lambda: [batches.finish(batch) for batch in batches.all.values()],
             "hold_batch_creation": batches.creation_open.clear,
             "release_batch_creation": batches.creation_open.set,

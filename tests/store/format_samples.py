@@ -46,7 +46,7 @@ def dump_redis(site):
     client, dumped = site.redis.client, {}
     for name in site.keys():  # noqa: SIM118
         key = f"{site.namespace}:{name}"
-        if name.startswith("celery:") or client.ttl(key) > 0:
+        if client.ttl(key) != -1:
             continue
         match client.type(key):
             case b"string":
@@ -71,7 +71,11 @@ def dump_sqlite(site):
 
 
 def restore(site, version):
-    content = gzip.decompress((FOLDER / f"{version}-{'redis.json' if site.redis else 'sqlite.db'}.gz").read_bytes())
+    name = f"{version}-{'redis.json' if site.redis else 'sqlite.db'}.gz"
+    load(site, gzip.decompress((FOLDER / name).read_bytes()))
+
+
+def load(site, content):
     if site.redis:
         for name, (command, *values) in json.loads(content).items():
             site.redis.client.execute_command(command, f"{site.namespace}:{name}", *map(base64.b64decode, values))
