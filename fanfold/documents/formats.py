@@ -14,8 +14,12 @@ TABLES = {
     ".tab": "tsv",
     ".xlsx": "xlsx",
     ".xlsm": "xlsx",
+    ".xls": "xls",
+    ".ods": "ods",
     ".parquet": "parquet",
 }
+WORKBOOKS = frozenset(("xlsx", "xls", "ods"))
+"""Each is read by the module of its name."""
 DOCUMENTS = {
     **dict.fromkeys((".txt", ".text", ".md", ".markdown", ".rst"), "text"),
     **dict.fromkeys((".html", ".htm", ".xhtml"), "html"),
@@ -27,7 +31,7 @@ DOCUMENTS = {
 }
 SAVE_AS = {
     **dict.fromkeys((".doc", ".odt", ".rtf", ".pages"), "Save it as .docx or .pdf."),
-    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "Save it as .xlsx or .csv."),
+    **dict.fromkeys((".xlsb", ".numbers"), "Save it as .xlsx or .csv."),
     **dict.fromkeys((".ppt", ".odp", ".key"), "Save it as .pptx or .pdf."),
     **dict.fromkeys((".msg", ".mbox"), "Save each message as .eml."),
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst"), "Unpack it first."),
@@ -37,6 +41,8 @@ GZIPPABLE = frozenset(("jsonl", "json", "csv", "tsv", "text", "html", "eml"))
 
 _LIBRARIES = {
     "xlsx": ("documents", "openpyxl", "xlsxwriter", "defusedxml"),
+    "xls": ("documents", "xlrd", "openpyxl"),
+    "ods": ("documents", "lxml"),
     "parquet": ("documents", "pyarrow"),
     "arrow": ("documents", "pyarrow"),
     "pdf": ("documents", "pypdfium2", "PIL"),

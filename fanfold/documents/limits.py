@@ -16,7 +16,9 @@ UNPACK_RATIO_FROM_BYTES = 64 * MEGABYTE
 """Small files may be as repetitive as they like."""
 CELL_CHARACTERS = 32_767
 SHEET_ROWS = 1_048_576
-"""These two are Excel's own."""
+SHEET_COLUMNS = 16_384
+"""These three are Excel's own."""
+XLS_BYTES = 100 * MEGABYTE
 
 EXTRACTION_SECONDS = 120.0
 EXTRACTION_MEMORY_BYTES = 2048 * MEGABYTE

@@ -13,6 +13,7 @@ from types import ModuleType
 from fanfold.core.errors import InputError
 from fanfold.documents import limits
 from fanfold.documents.read import grids
+from fanfold.documents.read.headers import Line, find_header, has_usual_name, width
 from fanfold.documents.read.json_tables import Record
 from fanfold.documents.read.streams import too_long
 
@@ -50,7 +51,7 @@ def delimited_records(lines: Iterator[str], name: str, usual: str, notes: list[s
     yield from grids.grid_records(parsed, f"{name}, line", notes, separator)
 
 
-def _parse(lines: Iterable[str], name: str, separator: str) -> Iterator[grids.Line]:
+def _parse(lines: Iterable[str], name: str, separator: str) -> Iterator[Line]:
     start, size = 1, 0
 
     def measured() -> Iterator[str]:
@@ -86,14 +87,14 @@ def _find_separator(sample: list[str], name: str, usual: str) -> str:
                     lines.append(line)
         if not lines:
             continue
-        del lines[: grids.find_header(lines)]
+        del lines[: find_header(lines)]
         header, *rows = (cells for _, cells in lines)
         if len(header) > 1:
             headers[separator], header_lines[separator] = header, lines[0][0]
-            if all(grids.width(row) <= grids.width(header) <= len(row) for row in rows):
+            if all(width(row) <= width(header) <= len(row) for row in rows):
                 fitting.append(separator)
     # A header that names `id` or `text` outweighs a fit: the rows that do not fit are then the ones to report.
-    likely = [separator for separator, header in headers.items() if grids.has_usual_name(header)]
+    likely = [separator for separator, header in headers.items() if has_usual_name(header)]
     choices = [separator for separator in likely if separator in fitting] or likely or fitting
     # Under a wrong separator the real header looks like a title.
     choices = [choice for choice in choices if header_lines[choice] == min(map(header_lines.__getitem__, choices))]

@@ -14,7 +14,7 @@ from fanfold.documents.read.tables import table_records
 
 def holds_results(file: InputFile) -> bool:
     """Whether a file that a folder brought in is an earlier job's output. One that is named is meant to be read."""
-    if file.named or file.format not in formats.TABLES.values():
+    if file.named or file.format not in formats.TABLES.values() or file.format in ("xls", "ods"):
         return False
     try:
         if file.format == "xlsx" and not _has_results_sheet(file):

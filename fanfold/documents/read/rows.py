@@ -132,8 +132,8 @@ def _file_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) 
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in unread.most_common(8))
         total = unread.total()
         notes.append(f"Skipped {total:,} file{'s' * (total > 1)} of a kind that fanfold does not read: {kinds}.")
-    if options.sheet is not None and not found["xlsx"]:
-        raise InputError("--sheet chooses a sheet of an .xlsx file, and there is none among the inputs.")
+    if options.sheet is not None and formats.WORKBOOKS.isdisjoint(found):
+        raise InputError("--sheet chooses a sheet of a workbook, and there is none among the inputs.")
     if options.sql is not None and not found[DATABASE]:
         raise InputError("--sql is read from a database, so INPUT must be one, such as sqlite:///shop.db.")
     if options.id_column is not None and found and _TABLE_FORMATS.isdisjoint(found):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import io
 import itertools
 from collections.abc import Iterator
@@ -89,9 +90,8 @@ def _binary_records(file: InputFile, sheet: str | None, notes: list[str]) -> Ite
         if file.format == "parquet":
             yield from _parquet_records(stream, file.name)
         else:
-            from fanfold.documents.read.sheets import sheet_records
-
-            yield from sheet_records(stream, file.name, sheet, notes)
+            reader = importlib.import_module(f"fanfold.documents.read.{file.format}")
+            yield from reader.records(stream, file.name, sheet, notes)
 
 
 def _parquet_records(stream: IO[bytes], name: str) -> Iterator[Record]:

@@ -18,13 +18,12 @@ _MOST_LINES_SHOWN = 8
 _POINTS_PER_LINE = 15
 # XlsxWriter holds every height in memory.
 _ROWS_WITH_HEIGHTS = 20_000
-_SHEET_COLUMNS = 16_384
 _CUT_MARK = " [... cut: too long for a cell]"
 
 
 def write_workbook(path: Path, columns: list[Column], rows: Iterator[Cells], notes: list[str]) -> None:
-    if len(columns) > _SHEET_COLUMNS:
-        raise OSError(f"a sheet has room for {_SHEET_COLUMNS:,} columns, and there are {len(columns):,}")
+    if len(columns) > limits.SHEET_COLUMNS:
+        raise OSError(f"a sheet has room for {limits.SHEET_COLUMNS:,} columns, and there are {len(columns):,}")
     options = {"constant_memory": True, "tmpdir": str(path.parent), "use_zip64": True}
     try:
         with xlsxwriter.Workbook(str(path), options) as workbook:
