@@ -13,8 +13,9 @@ from fanfold.core.templates import read_clock
 from fanfold.core.values import is_missing, is_true
 from fanfold.graph import console
 from fanfold.graph.model import Node
-from fanfold.graph.registry import Agent, Task
+from fanfold.graph.registry import Agent
 from fanfold.graph.resolvers import NOW, ROUND, Scope, without_missing
+from fanfold.graph.task import Task
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run

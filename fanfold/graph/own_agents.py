@@ -12,13 +12,12 @@ from fanfold.core.errors import InputError, StepError
 from fanfold.core.values import to_json_value
 from fanfold.engine.run.threads import in_thread
 from fanfold.graph.plain import plain
-from fanfold.graph.registry import Agent, Function, Task
+from fanfold.graph.registry import REGISTERED, Agent, Function
 from fanfold.graph.secrets import conceal, reveal
+from fanfold.graph.task import Task
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
-
-REGISTERED: dict[str, Agent] = {}
 
 
 @overload

@@ -12,11 +12,10 @@ from fanfold.core.messages import Reply
 from fanfold.drivers.base import Call, Driver
 from fanfold.engine.run.registry import MissingPlugin
 from fanfold.graph.compiler import compile_graph, unknown_agent
-from fanfold.graph.gate import Gate
 from fanfold.graph.model import Concurrency, Graph, Node
-from fanfold.graph.own_agents import REGISTERED
-from fanfold.graph.registry import BUILT_IN, Agent, kind_of
+from fanfold.graph.registry import BUILT_IN, REGISTERED, Agent, kind_of
 from fanfold.graph.resolvers import Scope
+from fanfold.graph.room import Room
 
 if TYPE_CHECKING:
     from fanfold.engine.host.job import OpenJob
@@ -41,7 +40,7 @@ class Keyring(Driver):
 class JobState:
     """What the graphs of one job share in one process."""
 
-    gate: Gate | None
+    room: Room | None
     drivers: dict[tuple[str | None, ...], Driver] = field(default_factory=dict)
     workflows: dict[str, Any] = field(default_factory=dict)
 
@@ -113,11 +112,11 @@ class Program:
     def state(self, run: Run) -> JobState:
         job = run.job
         if job not in _states:
-            _states[job] = JobState(Gate(self.concurrency) if self.concurrency else None)
+            _states[job] = JobState(Room(self.concurrency) if self.concurrency else None)
         return _states[job]
 
-    def gate(self, run: Run) -> Gate | None:
-        return self.state(run).gate if self.concurrency else None
+    def room(self, run: Run) -> Room | None:
+        return self.state(run).room if self.concurrency else None
 
     def query_limits(self, node: Node) -> dict[str, int] | None:
         """The caps that hold for a node's queries across all workers."""

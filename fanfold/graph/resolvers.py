@@ -13,7 +13,7 @@ from fanfold.core.values import is_missing
 from fanfold.graph.limits import MAX_TEXT
 
 Scope = dict[str, Any]
-"""The results so far by node, with the two entries below. No source can name those, since it is cut at dots."""
+"""The results so far by node, with the two keys below. No source can name those, since it is cut at dots."""
 ROUND, NOW = ".round", ".now"
 
 Resolver = Callable[[Any], Any]
@@ -28,8 +28,8 @@ def _compile(shape: Any, compile_text: Callable[[str], Resolver | None]) -> Reso
     return (compile_text(shape) if isinstance(shape, str) else None) or (lambda _: shape)
 
 
-def _make_object(entries: dict[str, Resolver], scope: Any) -> dict[str, Any]:
-    return {key: resolve(scope) for key, resolve in entries.items()}
+def _make_object(resolvers: dict[str, Resolver], scope: Any) -> dict[str, Any]:
+    return {key: resolve(scope) for key, resolve in resolvers.items()}
 
 
 def _make_array(items: list[Resolver], scope: Any) -> list[Any]:

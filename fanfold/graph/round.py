@@ -18,10 +18,10 @@ from fanfold.core.codec import UNDEFINED
 from fanfold.core.datafile import MAX_DEPTH
 from fanfold.core.errors import NodeError, RowError
 from fanfold.graph import nodes
-from fanfold.graph.gate import Ticket
 from fanfold.graph.model import Graph, Node
 from fanfold.graph.registry import Agent
 from fanfold.graph.resolvers import Scope
+from fanfold.graph.room import Ticket
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
@@ -53,7 +53,7 @@ class Round:
         self._program = program
         self._graph = graph
         self._depth = depth
-        self._gate = program.gate(run)
+        self._room = program.room(run)
         self._wait_counts = graph.wait_counts.copy()
         self._ready: deque[_Turn] = deque()
         self._tickets: list[Ticket] = []
@@ -70,10 +70,10 @@ class Round:
                 self.has_waited = True
                 await self._run_waiting_nodes(turns)
         finally:
-            if self._gate:
+            if self._room:
                 # Queued tickets first, so that none of them is admitted to the room that the others leave.
                 for ticket in sorted(self._tickets, key=lambda ticket: ticket.admitted):
-                    self._gate.give_back(ticket)
+                    self._room.give_back(ticket)
         if self._errors:
             raise next(self._errors[name] for name in self._graph.nodes if name in self._errors)
 
@@ -99,8 +99,8 @@ class Round:
 
     def _enqueue(self, node: Node, scope: Scope, *, must_save_winners: bool = False) -> _Turn:
         ticket = None
-        if self._gate:
-            ticket = self._gate.ask(node.label, node.priority)
+        if self._room:
+            ticket = self._room.ask(node.label, node.priority)
             self._tickets.append(ticket)
         self._ready.append(_Turn(node, scope, ticket, must_save_winners))
         return self._ready[-1]
@@ -117,7 +117,7 @@ class Round:
             pass  # The node starts, and fails in the same way when it resolves its inputs.
         del self._open_races[node.name]
         # Who gets room when depends on other rows, so under a cap even a round's first moments may differ in a replay.
-        depends_on_timing = self.has_waited or self._gate is not None
+        depends_on_timing = self.has_waited or self._room is not None
         turn = self._enqueue(node, scope, must_save_winners=winners is None and depends_on_timing)
         if winners is None and turn.ticket and not turn.ticket.admitted and not (node.when or node.unless):
             turn.scope = None
@@ -215,8 +215,8 @@ class Round:
         return agent
 
     def _leave(self, turn: _Turn) -> None:
-        if self._gate and turn.ticket:
-            self._gate.give_back(turn.ticket)
+        if self._room and turn.ticket:
+            self._room.give_back(turn.ticket)
 
     def _finish(self, node: Node, result: Any) -> None:
         self.results[node.name] = result

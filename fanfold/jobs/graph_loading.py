@@ -29,9 +29,8 @@ from fanfold.graph.agents.models import (
 from fanfold.graph.compiler import inside_node
 from fanfold.graph.loader import load_graph
 from fanfold.graph.model import MAP_INDEX, Graph, Node
-from fanfold.graph.own_agents import REGISTERED
 from fanfold.graph.program import Keyring, Program, known_agents
-from fanfold.graph.registry import Agent
+from fanfold.graph.registry import REGISTERED, Agent
 from fanfold.graph.secrets import KEY, URL
 from fanfold.jobs.workflow_agent import WORKFLOW_AGENT, load_node_job
 

@@ -23,7 +23,8 @@ from fanfold.jobs.plugins import load_plugins
 from fanfold.jobs.prepared import PreparedJob, prepare_job
 from fanfold.prompts.structured import expect
 from fanfold.workflows.base import BUILT_IN, built_in, check_roles
-from fanfold.workflows.setup import Setup, job_setup
+from fanfold.workflows.job_setup import job_setup
+from fanfold.workflows.setup import Setup
 from fanfold.workflows.user import user_workflows
 
 _RESERVED_NAMES = ("row", "chunk", "group")

@@ -17,7 +17,8 @@ from fanfold.jobs.fields import find_key, no_such_field
 from fanfold.jobs.row_context import RowContexts
 from fanfold.prompts.elements import as_text
 from fanfold.workflows.base import BUILT_IN, built_in
-from fanfold.workflows.setup import Setup, job_setup
+from fanfold.workflows.job_setup import job_setup
+from fanfold.workflows.setup import Setup
 from fanfold.workflows.user import as_result, user_workflows
 
 if TYPE_CHECKING:

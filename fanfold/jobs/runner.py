@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from fanfold.engine.run import registry
 from fanfold.jobs.prepared import prepare_job, stored_result
 from fanfold.workflows.base import phase
+from fanfold.workflows.job_setup import job_setup
 from fanfold.workflows.reduce import reduce
-from fanfold.workflows.setup import job_setup
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run

@@ -12,7 +12,8 @@ from fanfold.core.values import to_json_value
 from fanfold.documents.read.rows import Row
 from fanfold.engine.run.query import QueryDefaults
 from fanfold.graph.plain import plain
-from fanfold.graph.registry import Task, bad_input, built_in
+from fanfold.graph.registry import bad_input, built_in
+from fanfold.graph.task import Task
 from fanfold.jobs.job import Job
 from fanfold.jobs.load import load_job
 from fanfold.jobs.prepared import PreparedJob, prepare_job

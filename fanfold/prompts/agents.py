@@ -53,8 +53,8 @@ def _plan_request(context: Context) -> list[str]:
 def _step_results(context: Context) -> list[Element]:
     state = context["$agent"]
     results = [
-        _material(f"Result of step {number}: {step['description']}", entry["result"])
-        for number, (step, entry) in enumerate(zip(state["steps"], state["log"], strict=False), 1)
+        _material(f"Result of step {number}: {step['description']}", logged["result"])
+        for number, (step, logged) in enumerate(zip(state["steps"], state["log"], strict=False), 1)
     ]
     if "action" in state:
         results.append(
@@ -129,11 +129,11 @@ def quoted_data(prompt: CompiledPrompt) -> Element | None:
     return _quoted("From the request, as background to your task", CompiledPrompt([], filled + prompt.data, []))
 
 
-def task_result(entry: Mapping[str, Any], tool_calls: Sequence[Any]) -> list[Element]:
+def task_result(logged: Mapping[str, Any], tool_calls: Sequence[Any]) -> list[Element]:
     """What later tasks are shown of a finished one."""
-    lines = [*(f"Tool call: {result_text(call)}" for call in tool_calls), entry["result"]]
+    lines = [*(f"Tool call: {result_text(call)}" for call in tool_calls), logged["result"]]
     text = "\n".join(lines).strip()
-    return [_material("Result of {taskName} ({taskType})".format(**entry), text)] if text else []
+    return [_material("Result of {taskName} ({taskType})".format(**logged), text)] if text else []
 
 
 def _task_list(context: Context) -> list[str]:

@@ -15,8 +15,8 @@ from fanfold.core.results import WorkflowResult
 from fanfold.prompts import agents
 from fanfold.prompts.modules import Context
 from fanfold.prompts.structured import Expectation, expect
-from fanfold.workflows.base import Options, Workflow, phase
-from fanfold.workflows.setup import ANSWER_SECTIONS, Setup
+from fanfold.workflows.base import Workflow, phase
+from fanfold.workflows.setup import ANSWER_SECTIONS, Options, Setup
 from fanfold.workflows.tool_calls import run_call
 from fanfold.workflows.tools import Tool, ToolList, toolbox
 
@@ -140,7 +140,7 @@ async def agent(run: Run, setup: Setup[AgentOptions], context: Context) -> Workf
     log: list[Step] = []
 
     def so_far() -> str:
-        return "\n\n".join(entry["result"] for entry in log)
+        return "\n\n".join(logged["result"] for logged in log)
 
     for number in range(1, len(steps) + 1):
         with phase("execution", so_far, f"step {number} of {len(steps)}"):

@@ -59,7 +59,7 @@ class _Work:
         self._materials: list[dict[str, Any]] = []
 
     def so_far(self) -> str:
-        return "\n\n".join(entry["result"] for entry in self.log if entry["result"])
+        return "\n\n".join(logged["result"] for logged in self.log if logged["result"])
 
     async def work_through(self) -> None:
         """Run every task before the output, as far as the limit allows."""
@@ -115,7 +115,7 @@ class _Work:
 
     def _record(self, task: Task, conversation: Conversation, answer: Answer) -> None:
         results = conversation.results
-        entry = {
+        logged = {
             "taskName": task.name,
             "taskType": task.type,
             "instruction": task.instruction,
@@ -128,13 +128,13 @@ class _Work:
             },
         }
         task.status = "done"
-        self.log.append(entry)
+        self.log.append(logged)
         self.queries += len(conversation.answers)
         own = self.setup.options.toolbox
         self.own_calls += sum(result.call["name"] in own for result in results)
         # The task list shows what a planner registered.
         told = [each.to_json() for each in results if task.type != "planning" or each.call["name"] in own]
-        self._materials += agents.task_result(entry, told)
+        self._materials += agents.task_result(logged, told)
 
 
 async def agentic(run: Run, setup: Setup[AgenticOptions], context: Context) -> WorkflowResult:
@@ -157,9 +157,9 @@ async def agentic(run: Run, setup: Setup[AgenticOptions], context: Context) -> W
     record = {"taskList": [task.to_json() for task in tasks], "executionLog": log}
     counts = {"planTasks": len(tasks), "executedTasks": len(log), "toolCallsUsed": work.own_calls}
     result = setup.result(run, answer, **counts, iterations=work.queries, finishReason="stop", **record)
-    result.thinking_content = "\n\n".join(entry["thinkingContent"] for entry in log if entry["thinkingContent"])
-    if options.include_thinking and (earlier := [entry for entry in log[:-1] if entry["result"]]):
-        notes = "\n\n".join("[{taskName} ({taskType})]\n{result}".format(**entry) for entry in earlier)
+    result.thinking_content = "\n\n".join(logged["thinkingContent"] for logged in log if logged["thinkingContent"])
+    if options.include_thinking and (earlier := [logged for logged in log[:-1] if logged["result"]]):
+        notes = "\n\n".join("[{taskName} ({taskType})]\n{result}".format(**logged) for logged in earlier)
         result.output = f"<think>\n{notes}\n</think>\n\n{result.output}"
     result.context = {**work.changes, **record}
     return result

@@ -18,7 +18,7 @@ import importlib
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
@@ -27,11 +27,10 @@ from fanfold.core.errors import InputError, RowError, WorkflowExecutionError, ex
 from fanfold.core.results import WorkflowResult
 from fanfold.drivers.options import OPTION_NAMES
 from fanfold.prompts.modules import Context
-from fanfold.prompts.output_format import Keys
+from fanfold.workflows.setup import OptionsT, Setup
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
-    from fanfold.workflows.setup import Setup
 
 BUILT_IN = {
     "default": "default",
@@ -54,13 +53,6 @@ def check_roles(driver_set: Mapping[str, Any]) -> None:
             raise InputError(f"unknown role '{role}'.{suggest(str(role), ROLES)} The roles are {', '.join(ROLES)}.")
     if "default" not in driver_set:
         raise InputError("a driver set needs the role `default`, which serves every role that it leaves out.")
-
-
-class Options(Keys):
-    """The base of a workflow's options: `options:` in a job file, or keyword arguments in Python."""
-
-
-OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,18 +1,16 @@
-"""What the chunked workflows share: the form of a chunk, and the context for a batch of them."""
+"""What the chunked workflows share: the form of a chunk, and the context for a portion, the chunks of one query."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fanfold.core.errors import InputError
 from fanfold.core.usage import estimate_tokens
 from fanfold.prompts.elements import check_content, content_attachments, content_text
 from fanfold.prompts.modules import Context
 from fanfold.prompts.render import describe_pages
-
-if TYPE_CHECKING:
-    from fanfold.workflows.setup import Setup
+from fanfold.workflows.setup import Setup
 
 Chunk = dict[str, Any]
 
@@ -44,17 +42,17 @@ def chunk_tokens(chunk: Chunk) -> int:
     return size + _LABEL_TOKENS + estimate_tokens(str(chunk["partOf"]))
 
 
-def batch_of(chunks: Sequence[Chunk], start: int, end: int) -> dict[str, Any]:
+def portion_of(chunks: Sequence[Chunk], start: int, end: int) -> dict[str, Any]:
     """The keys of a context that say which chunks a query is about."""
     end = min(end, len(chunks))
     return {"chunks": chunks[start:end], "range": {"start": start, "end": end, "total": len(chunks)}}
 
 
-def batch_context(setup: Setup[Any], context: Context, batch: Context) -> dict[str, Any]:
+def portion_context(setup: Setup[Any], context: Context, portion: Context) -> dict[str, Any]:
     """The context with these chunks as the current ones, which is what `${:row.text}` and `${:chunk}` then name."""
-    current = {**context, **batch}
+    current = {**context, **portion}
     if setup.sources:
-        chunks = batch["chunks"]
+        chunks = portion["chunks"]
         text = "\n".join(content_text(chunk["content"]) for chunk in chunks)
         pages = [page for chunk in chunks if isinstance(chunk.get("pages"), list) for page in chunk["pages"]]
         current["chunk"] = {**chunks[0], "content": text, "pages": describe_pages(pages)}
@@ -63,9 +61,9 @@ def batch_context(setup: Setup[Any], context: Context, batch: Context) -> dict[s
     return current
 
 
-def describe_batch(batch: Context) -> str:
+def describe_portion(portion: Context) -> str:
     """Such as "chunk 3 of 400 (page 2)"."""
-    span, chunks = batch["range"], batch["chunks"]
+    span, chunks = portion["range"], portion["chunks"]
     numbers = f"chunk {span['end']}" if len(chunks) == 1 else f"chunks {span['start'] + 1}-{span['end']}"
     first = chunks[0].get("pages")
     return f"{numbers} of {span['total']}" + (f" (from page {first[0]})" if first and isinstance(first, list) else "")

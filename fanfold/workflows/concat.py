@@ -1,4 +1,4 @@
-"""`concat`: one query for each chunk or batch of chunks, with the answers joined or combined."""
+"""`concat`: one query for each chunk or portion of chunks, with the answers joined or combined."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from pydantic import PositiveInt
 from fanfold.core.errors import RowError
 from fanfold.core.results import WorkflowResult
 from fanfold.prompts.modules import Context
-from fanfold.workflows.base import Options, Workflow, failure, phase
-from fanfold.workflows.chunks import batch_context, batch_of, describe_batch
-from fanfold.workflows.merging import merge_all, note
+from fanfold.workflows.base import Workflow, failure, phase
+from fanfold.workflows.chunks import describe_portion, portion_context, portion_of
+from fanfold.workflows.merging import merge_tree, note
 from fanfold.workflows.parallel import Question, Said
-from fanfold.workflows.setup import Setup, output_of
+from fanfold.workflows.setup import Options, Setup, output_of
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
@@ -29,39 +29,39 @@ class ConcatOptions(Options):
     """If false, the queries are made one after another, and a module's functions see the earlier `results`."""
 
 
-async def _in_parallel(run: Run, question: Question, batches: Sequence[Context], results: list[str]) -> Said:
-    answers = await question.ask_each(run, batches, "chunks")
+async def _in_parallel(run: Run, question: Question, portions: Sequence[Context], results: list[str]) -> Said:
+    answers = await question.ask_each(run, portions, "chunks")
     good = [said for said in answers if isinstance(said, Said)]
     results += [said.output for said in good]
-    for batch, said in zip(batches, answers, strict=True):
+    for portion, said in zip(portions, answers, strict=True):
         if isinstance(said, RowError):
             others = len(answers) - len(good) - 1
-            where = describe_batch(batch) + (f" and {others} more" if others else "")
+            where = describe_portion(portion) + (f" and {others} more" if others else "")
             raise failure(said, "parallel-process", partial=question.setup.options.separator.join(results), where=where)
     return good[-1]
 
 
-async def _in_turn(run: Run, question: Question, batches: Sequence[Context], results: list[str]) -> Said:
+async def _in_turn(run: Run, question: Question, portions: Sequence[Context], results: list[str]) -> Said:
     options = question.setup.options
     name = "parallel-process" if options.parallel else "sequential-process"
-    for batch in batches:
-        with phase(name, lambda: options.separator.join(results), describe_batch(batch)):
-            said = await question.ask(run, {**batch, "results": results}, f"chunk {batch['range']['start']}")
+    for portion in portions:
+        with phase(name, lambda: options.separator.join(results), describe_portion(portion)):
+            said = await question.ask(run, {**portion, "results": results}, f"chunk {portion['range']['start']}")
         results.append(said.output)
     return said
 
 
 def _data(
-    run: Run, question: Question, batches: Sequence[Context], results: list[str], metadata: dict[str, Any]
+    run: Run, question: Question, portions: Sequence[Context], results: list[str], metadata: dict[str, Any]
 ) -> list[Any] | None:
     """Parsing here, and not in the map, gives a Python caller its own types."""
     setup, prompt = question.setup, question.setup.prompt()
     if "schema" not in setup.module and not setup.has_format:
         return None
-    # A function may give each batch its own schema. The batches of an earlier call are not known.
-    schemas = [prompt.fixed_schema] * (len(results) - len(batches))
+    # A function may give each portion its own schema. The portions of an earlier call are not known.
+    schemas = [prompt.fixed_schema] * (len(results) - len(portions))
     schemas += [
-        prompt.schema(batch_context(setup, question.context, {**batch, "results": results})) for batch in batches
+        prompt.schema(portion_context(setup, question.context, {**portion, "results": results})) for portion in portions
     ]
     data = [
         expectation.parse(output) if expectation else setup.parse_tags(run, output, metadata)
@@ -74,25 +74,25 @@ async def concat(run: Run, setup: Setup[ConcatOptions], context: Context) -> Wor
     options, chunks = setup.options, context["chunks"]
     results = list(context.get("results") or ()) if context.get("processedCount") else []
     starts = range(context.get("processedCount") or 0, len(chunks), options.batch_size)
-    batches = [batch_of(chunks, start, start + options.batch_size) | {"processedCount": start} for start in starts]
-    combine = setup.combine if len(results) + len(batches) > 1 else None
+    portions = [portion_of(chunks, start, start + options.batch_size) | {"processedCount": start} for start in starts]
+    combine = setup.combine if len(results) + len(portions) > 1 else None
     shared = {key: value for key, value in context.items() if key not in ("chunks", "results")}
 
     question, last = Question(setup, shared, partial=combine is not None), Said("")
-    if batches:
-        ask = _in_parallel if options.parallel and len(batches) > 1 else _in_turn
-        last = await ask(run, question, batches, results)
+    if portions:
+        ask = _in_parallel if options.parallel and len(portions) > 1 else _in_turn
+        last = await ask(run, question, portions, results)
 
     joined = options.separator.join(results)
     metadata = {"chunksProcessed": len(chunks), "resultsCount": len(results), "parallel": options.parallel}
     if combine:
-        labels = ["an earlier part"] * (len(results) - len(batches)) + [describe_batch(batch) for batch in batches]
+        labels = ["an earlier part"] * (len(results) - len(portions)) + list(map(describe_portion, portions))
         notes = list(map(note, results, labels))
         with phase("combine", joined, "combine"):
-            answer = await merge_all(run.scope("combine"), combine, shared, notes, is_final=True)
+            answer = await merge_tree(run.scope("combine"), combine, shared, notes, is_final=True)
         result = combine.result(run, answer, **metadata)
     else:
-        data = _data(run, question, batches, results, metadata)
+        data = _data(run, question, portions, results, metadata)
         result = WorkflowResult(
             options.separator.join(map(output_of, results, data)) if data else joined,
             data[0] if data and setup.combine else data,

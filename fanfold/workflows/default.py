@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from fanfold.core.results import WorkflowResult
 from fanfold.prompts.modules import Context
-from fanfold.workflows.base import Options, Workflow, phase
-from fanfold.workflows.setup import Setup
+from fanfold.workflows.base import Workflow, phase
+from fanfold.workflows.setup import Options, Setup
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run

@@ -8,8 +8,8 @@ from fanfold.core.results import WorkflowResult
 from fanfold.prompts import builtin
 from fanfold.prompts.compiler import Prompt
 from fanfold.prompts.modules import Context
-from fanfold.workflows.base import Options, Workflow, phase
-from fanfold.workflows.setup import Setup
+from fanfold.workflows.base import Workflow, phase
+from fanfold.workflows.setup import Options, Setup
 from fanfold.workflows.stream import state_of
 
 if TYPE_CHECKING:

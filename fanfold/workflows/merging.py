@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from fanfold.core.errors import RowError
 from fanfold.core.usage import estimate_tokens
-from fanfold.prompts import builtin
 from fanfold.prompts.elements import Element
 from fanfold.prompts.modules import Context
 from fanfold.workflows.parallel import Question
@@ -28,42 +27,35 @@ def note_tokens(each: Element) -> int:
     return estimate_tokens(each["content"]) + estimate_tokens(each["label"]) + _HEADING_TOKENS
 
 
-def _batches(notes: Sequence[Element], fit: int) -> list[list[Element]]:
+def _portions(notes: Sequence[Element], fit: int) -> list[list[Element]]:
     """Each but the last has two notes or more, however large they are, so every level is smaller than the one below."""
-    batches: list[list[Element]] = [[]]
+    portions: list[list[Element]] = [[]]
     used = 0
     for each in notes:
         size = note_tokens(each)
-        if len(batches[-1]) >= 2 and used + size > fit:
-            batches.append([])
+        if len(portions[-1]) >= 2 and used + size > fit:
+            portions.append([])
             used = 0
-        batches[-1].append(each)
+        portions[-1].append(each)
         used += size
-    return batches
+    return portions
 
 
-async def merge_once(
-    run: Run, setup: Setup[Any], context: Context, notes: Sequence[Element], *, is_final: bool, missing_rows: int = 0
-) -> Answer:
-    step = {"notes": notes, "isFinal": is_final, "missingRows": missing_rows}
-    prompt = setup.prompt(builtin.merge_notes)
-    return await setup.ask(run, prompt, {**context, "$merge": step}, name="merge", partial=not is_final)
-
-
-async def merge_all(
+async def merge_tree(
     run: Run, setup: Setup[Any], context: Context, notes: Sequence[Element], *, is_final: bool, missing_rows: int = 0
 ) -> Answer:
     """Keeps the notes' order. Unless the answer `is_final`, it is for merging with others, and may have nulls."""
     question = Question(setup, context, partial=True)
     level = 0
-    while len(batches := _batches(notes, setup.merge_tokens)) > 1:
+    while len(portions := _portions(notes, setup.merge_tokens)) > 1:
         level += 1
-        left_over = batches.pop() if len(batches[-1]) == 1 else []
-        steps = [{"$merge": {"notes": batch, "isFinal": False}} for batch in batches]
+        left_over = portions.pop() if len(portions[-1]) == 1 else []
+        steps = [{"$merge": {"notes": portion, "isFinal": False}} for portion in portions]
         notes = []
         for position, said in enumerate(await question.ask_each(run, steps, f"level {level}"), 1):
             if isinstance(said, RowError):
                 raise said.inside(f"level {level}, merge {position} of {len(steps)}")
             notes.append(note(said.output, f"part {position}"))
         notes += left_over
-    return await merge_once(run, setup, context, notes, is_final=is_final, missing_rows=missing_rows)
+    last = {"$merge": {"notes": notes, "isFinal": is_final, "missingRows": missing_rows}}
+    return await Question(setup, context, partial=not is_final).answer(run, last, "merge")

@@ -11,11 +11,13 @@ from fanfold.core.usage import Usage
 from fanfold.engine.run import registry
 from fanfold.prompts import builtin
 from fanfold.prompts.modules import Context
-from fanfold.workflows.chunks import batch_context
-from fanfold.workflows.setup import Setup, job_setup
+from fanfold.workflows.chunks import portion_context
+from fanfold.workflows.job_setup import job_setup
+from fanfold.workflows.setup import Setup
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
+    from fanfold.engine.run.query import Answer
 
 _NAME = "fanfold.query"
 
@@ -31,7 +33,7 @@ class Said:
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """The part that the queries share. Each adds a batch of chunks, or of notes to merge, to the context."""
+    """The part that the queries share. Each adds a portion of chunks, or of notes to merge, to the context."""
 
     setup: Setup[Any]
     context: Context
@@ -42,17 +44,20 @@ class Question:
             return None  # A Python call runs its maps in place.
         return {"setup": list(self.setup.origin), "context": self.context, "partial": self.partial}
 
-    async def ask(self, run: Run, batch: Context, name: str) -> Said:
-        if "chunks" in batch:
-            module, context = builtin.concat_processing, batch_context(self.setup, self.context, batch)
+    async def answer(self, run: Run, portion: Context, name: str) -> Answer:
+        if "chunks" in portion:
+            module, context = builtin.concat_processing, portion_context(self.setup, self.context, portion)
         else:
-            module, context = builtin.merge_notes, {**self.context, **batch}
-        answer = await self.setup.ask(run, self.setup.prompt(module), context, name=name, partial=self.partial)
+            module, context = builtin.merge_notes, {**self.context, **portion}
+        return await self.setup.ask(run, self.setup.prompt(module), context, name=name, partial=self.partial)
+
+    async def ask(self, run: Run, portion: Context, name: str) -> Said:
+        answer = await self.answer(run, portion, name)
         return Said(answer.content, answer.usage, answer.thinking_content)
 
-    async def ask_each(self, run: Run, batches: Sequence[Context], name: str) -> list[Said | RowError]:
+    async def ask_each(self, run: Run, portions: Sequence[Context], name: str) -> list[Said | RowError]:
         """In order. One failure does not stop the others, whose answers are then saved for a retry."""
-        outcomes = await (await run.map(_NAME, batches, self, name=name)).load()
+        outcomes = await (await run.map(_NAME, portions, self, name=name)).load()
         return [outcome.error or _said(*outcome.value) for outcome in outcomes]
 
 
@@ -64,8 +69,8 @@ def _prepare(shared: Mapping[str, Any]) -> Question:
     return Question(job_setup(*shared["setup"]), shared["context"], shared["partial"])
 
 
-async def _ask_one(run: Run, batch: Context, question: Question) -> list[Any]:
-    said = await question.ask(run, batch, "query")
+async def _ask_one(run: Run, portion: Context, question: Question) -> list[Any]:
+    said = await question.ask(run, portion, "query")
     return [said.output, said.usage.counts() if said.usage else None, said.thinking_content]
 
 

@@ -13,9 +13,9 @@ from fanfold.drivers.options import check_options
 from fanfold.engine.run.direct import run_direct
 from fanfold.prompts.expand import context_for, expand_for_python
 from fanfold.prompts.modules import Context, Module, ModuleLike, merge
-from fanfold.workflows.base import Options, Workflow, built_in, failure
+from fanfold.workflows.base import Workflow, built_in, failure
 from fanfold.workflows.contexts import checked_context
-from fanfold.workflows.setup import Setup, merging_module
+from fanfold.workflows.setup import Options, Setup, merging_module
 from fanfold.workflows.user import as_result, user_workflows
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """`reduce`: all rows' outputs into one answer, or into one for each group.
 
-No process holds all the outputs. One pass sorts the rows' positions into leaves that fit a prompt. A node of the tree
-reads its one leaf from the store, or hands its leaves out to a limited number of children and merges what they return.
+No process holds all the outputs. One pass sorts the rows' positions into leaves that fit a prompt. A node reads the
+notes of its one leaf from the store, or gets them from a limited number of children, and gives them to `merge_tree`.
 """
 
 from __future__ import annotations
@@ -17,8 +17,9 @@ from fanfold.core.results import WorkflowResult
 from fanfold.core.usage import Usage
 from fanfold.engine.run import registry
 from fanfold.prompts.elements import Element
-from fanfold.workflows.merging import merge_all, merge_once, note, note_tokens
-from fanfold.workflows.setup import Setup, job_setup
+from fanfold.workflows.job_setup import job_setup
+from fanfold.workflows.merging import merge_tree, note, note_tokens
+from fanfold.workflows.setup import Setup
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
@@ -96,7 +97,6 @@ async def _node(run: Run, node: Mapping[str, Any], shared: _Shared) -> dict[str,
     is_final, missing = node["isFinal"], node["missingRows"]
     if len(leaves) == 1:
         notes = await _read(run, leaves[0])
-        answer = await merge_once(run, setup, context, notes, is_final=is_final, missing_rows=missing)
     else:
         count = _children(len(leaves))
         bounds = [len(leaves) * child // count for child in range(count + 1)]
@@ -105,7 +105,7 @@ async def _node(run: Run, node: Mapping[str, Any], shared: _Shared) -> dict[str,
         places = [f"rows {share[0][0] + 1}-{share[-1][-1]}" for share in shares]
         outputs = [child["output"] for child in await _map_nodes(run, children, shared, places)]
         notes = list(map(note, outputs, places))
-        answer = await merge_all(run, setup, context, notes, is_final=is_final, missing_rows=missing)
+    answer = await merge_tree(run, setup, context, notes, is_final=is_final, missing_rows=missing)
     if not is_final:
         return {"output": answer.content}
     result = setup.result(run, answer)

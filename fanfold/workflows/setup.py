@@ -6,21 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from fanfold.core.errors import InputError, QueryError, RowError, suggest
+from fanfold.core.errors import InputError, QueryError, RowError
 from fanfold.core.messages import Message
 from fanfold.core.results import WorkflowResult
 from fanfold.core.sources import Source
-from fanfold.engine.run.registry import MissingPlugin
 from fanfold.prompts import builtin
 from fanfold.prompts.compiler import CompiledPrompt, Prompt
-from fanfold.prompts.expand import expand_for_job
 from fanfold.prompts.modules import Context, Module, ModuleLike, is_dynamic, merge, without
+from fanfold.prompts.output_format import Keys
 from fanfold.prompts.parser import TagsOrJson, parse_reply
 from fanfold.prompts.render import render_messages
 from fanfold.prompts.structured import Expectation, expect, with_nullable_fields
-from fanfold.workflows.base import Options, OptionsT, built_in
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
@@ -29,6 +27,13 @@ if TYPE_CHECKING:
 DEFAULT_MERGE_TOKENS = 8000
 ANSWER_SECTIONS = ("format", "schema", "cue")
 """The sections that describe the final answer, which a query for anything else leaves out."""
+
+
+class Options(Keys):
+    """The base of a workflow's options: `options:` in a job file, or keyword arguments in Python."""
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 @lru_cache(maxsize=256)
@@ -175,49 +180,3 @@ def merging_module(own: ModuleLike, inherited: Module) -> Module:
     """
     module = merge(own, {name: inherited[name] for name in ("schema", "outputFormat") if name in inherited})
     return merge({"cue": module.get("request")}, without(module, "request"))
-
-
-def _job_module(step: Mapping[str, Any]) -> Module:
-    known = builtin.named_modules()
-    for name in step.get("modules", ()):
-        if name not in known:
-            raise MissingPlugin(f"No prompt module is called '{name}'.{suggest(name, known)}")
-    parts = [step.get("prompt", ""), *(known[name] for name in step.get("modules", ()))]
-    if (output := step.get("output")) is not None:
-        output_format = {key: value for key, value in output.items() if key != "schema"}
-        if "schema" in output:
-            parts.insert(0, {"schema": [{"type": "json", "content": output["schema"]}]})
-        if output_format or "schema" not in output:
-            parts.append({"outputFormat": output_format})
-    return merge(*parts)
-
-
-def job_setup(spec: Mapping[str, Any], part: str = "workflow") -> Setup[Any]:
-    """The setup of a job's "workflow", or of its "combine" or "reduce" step. Raises InputError or MissingPlugin."""
-    step = spec if part == "workflow" else spec[part]
-    module = _job_module(step)
-    options, query, variables = Options.model_construct(), step.get("query"), ["row"]
-    if part == "workflow":
-        workflow = built_in(spec["workflow"])
-        options, query = workflow.parse_options(spec.get("options", {})), None
-        if workflow.check:
-            workflow.check(options)
-        if workflow.takes == "chunks":
-            variables.append("chunk")
-    elif part == "combine":
-        module = merging_module(module, _job_module(spec))
-    else:
-        module = merging_module(module, {})
-        variables = ["group"] if "by" in step else []
-    expanded, sources = expand_for_job(module, spec.get("inputs", {}), variables)
-    return Setup(
-        expanded,
-        options,
-        sources,
-        has_format="outputFormat" in module,
-        query=query,
-        model=None if part == "workflow" else step.get("model"),
-        combine=job_setup(spec, "combine") if part == "workflow" and "combine" in spec else None,
-        merge_tokens=step.get("tokens", DEFAULT_MERGE_TOKENS),
-        origin=(spec, part),
-    )

@@ -13,9 +13,9 @@ from fanfold.prompts import builtin
 from fanfold.prompts.compiler import Prompt
 from fanfold.prompts.modules import Context
 from fanfold.prompts.render import render_messages
-from fanfold.workflows.base import Options, Workflow, phase
-from fanfold.workflows.chunks import batch_context, batch_of, chunk_tokens, describe_batch
-from fanfold.workflows.setup import Setup
+from fanfold.workflows.base import Workflow, phase
+from fanfold.workflows.chunks import chunk_tokens, describe_portion, portion_context, portion_of
+from fanfold.workflows.setup import Options, Setup
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
@@ -34,14 +34,14 @@ class StreamOptions(FoldOptions):
     """The size that the state should keep within."""
 
 
-def _batch_end(setup: Setup[Any], prompt: Prompt, context: Context, start: int) -> int:
+def _portion_end(setup: Setup[Any], prompt: Prompt, context: Context, start: int) -> int:
     chunks, options = context["chunks"], setup.options
     end, last = start + 1, min(start + options.max_chunk, len(chunks))
     if end == last:
         return end
     # The prompt is measured with an empty chunk in place of the first, whose size may be stated.
-    blank = batch_of(chunks, start, end) | {"chunks": [{**chunks[start], "content": ""}]}
-    frame = Request(render_messages(setup.compile(prompt, batch_context(setup, context, blank))))
+    blank = portion_of(chunks, start, end) | {"chunks": [{**chunks[start], "content": ""}]}
+    frame = Request(render_messages(setup.compile(prompt, portion_context(setup, context, blank))))
     room = options.token_limit - estimate_tokens(frame.text) - chunk_tokens(chunks[start])
     while end < last and (room := room - chunk_tokens(chunks[end])) >= 0:
         end += 1
@@ -67,13 +67,13 @@ async def fold(run: Run, setup: Setup[Any], prompt: Prompt, context: Context, ph
     while True:
         so_far = builtin.note_text(current.get("state"))
         with phase(phase_name, so_far):
-            end = _batch_end(setup, prompt, current, start)
-        batch = batch_of(chunks, start, end)
-        with phase(phase_name, so_far, describe_batch(batch)):
+            end = _portion_end(setup, prompt, current, start)
+        portion = portion_of(chunks, start, end)
+        with phase(phase_name, so_far, describe_portion(portion)):
             answer = await setup.ask(
                 run,
                 prompt,
-                batch_context(setup, current, batch),
+                portion_context(setup, current, portion),
                 name=f"{phase_name} {start}",
                 partial=end < len(chunks),
             )

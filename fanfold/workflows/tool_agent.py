@@ -12,8 +12,8 @@ from fanfold.core.errors import InputError, suggest
 from fanfold.core.results import WorkflowResult
 from fanfold.prompts import agents
 from fanfold.prompts.modules import Context
-from fanfold.workflows.base import Options, Workflow, phase
-from fanfold.workflows.setup import Setup
+from fanfold.workflows.base import Workflow, phase
+from fanfold.workflows.setup import Options, Setup
 from fanfold.workflows.tool_calls import Conversation
 from fanfold.workflows.tools import Tool, ToolList, toolbox
 

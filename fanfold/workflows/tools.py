@@ -221,24 +221,24 @@ def _handled_by(handler: Any) -> Tool:
     return _TOOLS[handler]
 
 
-def _read(entry: Any) -> Tool:
-    if not isinstance(entry, Mapping):
-        return _handled_by(entry)
-    _check_keys(entry, _KEYS)
-    base = Tool("") if entry.get("handler") is None else _handled_by(entry["handler"])
-    return _with(base, {key: value for key, value in entry.items() if key != "handler"})
+def _read(given: Any) -> Tool:
+    if not isinstance(given, Mapping):
+        return _handled_by(given)
+    _check_keys(given, _KEYS)
+    base = Tool("") if given.get("handler") is None else _handled_by(given["handler"])
+    return _with(base, {key: value for key, value in given.items() if key != "handler"})
 
 
-def toolbox(entries: Any, option: str) -> dict[str, Tool]:
+def toolbox(listed: Any, option: str) -> dict[str, Tool]:
     """The tools that an option lists, by name. Raises InputError or MissingPlugin."""
-    if isinstance(entries, Mapping) and all(map(callable, entries.values())):
-        entries = [{"name": name, "handler": handler} for name, handler in entries.items()]
-    if not isinstance(entries, list | tuple | None):
+    if isinstance(listed, Mapping) and all(map(callable, listed.values())):
+        listed = [{"name": name, "handler": handler} for name, handler in listed.items()]
+    if not isinstance(listed, list | tuple | None):
         raise InputError(f"options.{option}: this must be a list of tools' names or definitions.")
     tools: dict[str, Tool] = {}
-    for position, entry in enumerate(entries or (), 1):
+    for position, given in enumerate(listed or (), 1):
         try:
-            each = _read(entry)
+            each = _read(given)
             if each.definition["name"] in tools:
                 raise InputError(f"an earlier tool is named '{each.name}' too.")
         except InputError as error:

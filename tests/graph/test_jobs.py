@@ -5,7 +5,8 @@ import json
 import pytest
 
 from fanfold.core.errors import GraphError
-from fanfold.graph.own_agents import REGISTERED, own_agent
+from fanfold.graph.own_agents import own_agent
+from fanfold.graph.registry import REGISTERED
 from tests.graph.building import graph, llm, mapped, node
 from tests.graph.cases import GRAPHAI_CASES, LANGUAGE_CASES, as_json
 from tests.harness import ROOT, Site, marker, read_lines

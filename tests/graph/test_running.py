@@ -9,7 +9,8 @@ import pytest
 from fanfold.core.errors import GraphError, InputError, WorkflowExecutionError
 from fanfold.drivers.scripted import ScriptedDriver
 from fanfold.graph import interpreter
-from fanfold.graph.own_agents import REGISTERED, agent
+from fanfold.graph.own_agents import agent
+from fanfold.graph.registry import REGISTERED
 from fanfold.jobs.graphs import run_graph, run_graph_sync
 from tests.graph.building import graph, llm, mapped, node, result_of
 

@@ -9,8 +9,9 @@ from fanfold.core import values
 from fanfold.core.codec import UNDEFINED
 from fanfold.core.values import is_missing, is_truthy, to_number, to_text
 from fanfold.graph.limits import MAX_ITEMS
-from fanfold.graph.registry import Task, bad_input, built_in, kind_of
+from fanfold.graph.registry import bad_input, built_in, kind_of
 from fanfold.graph.resolvers import bounded
+from fanfold.graph.task import Task
 
 
 def element(array: Any, index: Any) -> Any:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from fanfold.core.values import Utf16, is_truthy, or_default, to_text
 from fanfold.graph import console
 from fanfold.graph.limits import MAX_ITEMS
-from fanfold.graph.registry import Task, bad_input, built_in
+from fanfold.graph.registry import bad_input, built_in
+from fanfold.graph.task import Task
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run

@@ -7,7 +7,8 @@ from typing import Any
 
 from fanfold.core.codec import UNDEFINED
 from fanfold.core.values import as_object, is_missing, is_truthy, or_default, strictly_equal, to_number, to_text
-from fanfold.graph.registry import Task, bad_input, built_in
+from fanfold.graph.registry import bad_input, built_in
+from fanfold.graph.task import Task
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": strictly_equal,

@@ -15,8 +15,9 @@ from fanfold.core.values import as_object, is_truthy, or_default, to_text
 from fanfold.drivers.transport import pool_in_use, shared_transport
 from fanfold.graph.limits import MAX_TEXT
 from fanfold.graph.plain import plain
-from fanfold.graph.registry import Task, bad_input, built_in
+from fanfold.graph.registry import bad_input, built_in
 from fanfold.graph.secrets import conceal, reveal
+from fanfold.graph.task import Task
 
 if TYPE_CHECKING:
     import httpx
@@ -142,8 +143,8 @@ def _check_host(run: Run, url: httpx.URL) -> None:
         return
     host = f"[{url.host}]" if ":" in url.host else url.host
     port = url.port or (443 if url.scheme == "https" else 80)
-    for entry in map(str.lower, run.settings.fetch_hosts):
-        name = entry.removesuffix(f":{port}")
+    for allowed_host in map(str.lower, run.settings.fetch_hosts):
+        name = allowed_host.removesuffix(f":{port}")
         if name in (host, url.host) or (name.startswith("*.") and host.endswith(name[1:])):
             return
     raise NodeError(

@@ -16,7 +16,8 @@ from fanfold.drivers.base import Driver
 from fanfold.drivers.options import check_options
 from fanfold.graph.agents import chat
 from fanfold.graph.agents.models import choose_model
-from fanfold.graph.registry import Task, bad_input, built_in, kind_of
+from fanfold.graph.registry import bad_input, built_in, kind_of
+from fanfold.graph.task import Task
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run

@@ -11,8 +11,9 @@ from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import check_model_name, open_driver, provider_for_url
 from fanfold.graph.agents.own_access import OwnAccess
 from fanfold.graph.program import Program
-from fanfold.graph.registry import Task, bad_input
+from fanfold.graph.registry import bad_input
 from fanfold.graph.secrets import KEY, STAND_IN, UNTRACEABLE_KEY, URL, reveal
+from fanfold.graph.task import Task
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run

@@ -15,7 +15,8 @@ from fanfold.graph.interpreter import interpret
 from fanfold.graph.limits import MAX_ITEMS, MAX_NESTING, MAX_ROUNDS
 from fanfold.graph.model import MAP_INDEX, Graph, Loop
 from fanfold.graph.program import Program
-from fanfold.graph.registry import Task, bad_input, built_in
+from fanfold.graph.registry import bad_input, built_in
+from fanfold.graph.task import Task
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run

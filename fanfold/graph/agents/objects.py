@@ -8,7 +8,8 @@ from fanfold.core.codec import UNDEFINED
 from fanfold.core.errors import suggest
 from fanfold.core.values import as_object, is_missing, is_truthy, or_default, ordered_keys, strictly_equal, to_text
 from fanfold.graph.agents.arrays import element
-from fanfold.graph.registry import Task, bad_input, built_in, kind_of
+from fanfold.graph.registry import bad_input, built_in, kind_of
+from fanfold.graph.task import Task
 
 
 def _merged(first: dict[str, Any], others: list[Any]) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from fanfold.core.errors import NodeError
 from fanfold.core.sources import fenced_block
 from fanfold.core.values import SPACES, is_truthy, or_default, to_text
 from fanfold.graph.limits import MAX_ITEMS, MAX_TEXT
-from fanfold.graph.registry import Task, bad_input, built_in
+from fanfold.graph.registry import bad_input, built_in
 from fanfold.graph.resolvers import bounded, without_missing
+from fanfold.graph.task import Task
 
 _PLACEHOLDER = re.compile(r"\$\{((?:[^}$]|\$(?!\{))*+)\}")
 _BETWEEN_WORDS = re.compile(f"[-_{SPACES}]+")

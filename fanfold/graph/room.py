@@ -31,10 +31,10 @@ class Ticket:
             self._wake.set_result(None)
 
 
-class Gate:
+class Room:
     def __init__(self, concurrency: Concurrency) -> None:
         self._caps = concurrency.labels
-        self._room = concurrency.total
+        self._free = concurrency.total
         self._running: Counter[str | None] = Counter()
         # A queue for each capped label, so that a full label holds up nobody else.
         self._queues: dict[str | None, list[tuple[float, int, Ticket]]] = {}
@@ -56,7 +56,7 @@ class Gate:
         ticket.returned = True
         if not ticket.admitted:
             return
-        self._room += 1
+        self._free += 1
         self._running[ticket.label] -= 1
         while queues := [queue for label, queue in self._queues.items() if queue and self._has_room(label)]:
             waiting = heapq.heappop(min(queues, key=lambda queue: queue[0]))[2]
@@ -64,9 +64,9 @@ class Gate:
                 self._admit(waiting)
 
     def _has_room(self, label: str | None) -> bool:
-        return self._room > 0 and (label is None or self._running[label] < self._caps[label])
+        return self._free > 0 and (label is None or self._running[label] < self._caps[label])
 
     def _admit(self, ticket: Ticket) -> None:
-        self._room -= 1
+        self._free -= 1
         self._running[ticket.label] += 1
         ticket.admit()
