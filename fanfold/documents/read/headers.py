@@ -133,6 +133,11 @@ def _joined(top: list[str], bottom: list[str], below: list[list[str]]) -> list[s
     groups = [run for run in runs if len(run) > 1 and owners[run[0]]]
     if not groups or not _names_columns(top, bottom, below, used[0], groups):
         return None
+    # The id and the text are known by their names alone.
+    owners = [
+        "" if has_usual_name([name]) and bottom.count(name) == 1 else owner
+        for owner, name in zip(owners, bottom, strict=True)
+    ]
     return [
         " ".join(dict.fromkeys(filled([owners[column], bottom[column]]))) if column in used else ""
         for column in range(len(top))

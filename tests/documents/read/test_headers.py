@@ -15,6 +15,7 @@ YEARS = ["Shop", "2025 Sales", "2025 Returns", "2026 Sales", "2026 Returns"]
         ("Shop,2025,2025,2026,2026\nShop,Sales,Returns,Sales,Returns", "North,1,2,3,4", YEARS),
         ("Our shops,,,,\n,2025,,2026,\nShop,Sales,Returns,Sales,Returns", "North,1,2,3,4", YEARS),
         (",A,,B,\nid,x,y,x,y", "a,b,c,d,e", ["id", "A x", "A y", "B x", "B y"]),
+        ("A,,B,\nid,x,text,x", "a,1,c,2", ["id", "A x", "text", "B x"]),
         ("Shop,Sales,\n,2025,2026", "North,1,2", ["Shop", "Sales 2025", "Sales 2026"]),
         ("Who,,Where,\nName,Mail,Street,Town", "a,b,c,d", ["Who Name", "Who Mail", "Where Street", "Where Town"]),
         ("Shop,A,,,\n,x,,y,\n,m,n,m,n", "North,1,2,3,4", ["Shop", "A x m", "A x n", "A y m", "A y n"]),
