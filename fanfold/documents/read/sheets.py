@@ -70,7 +70,7 @@ def _remarks(survey: Survey) -> Iterator[str]:
         yield f"hidden and filtered rows are read too ({survey.hidden_rows:,} of them)."
     if survey.struck:
         yield f"struck-out cells are read like any other ({survey.struck:,} of them, from row {survey.first_struck})."
-    lone = [(column, *units) for column, units in sorted(survey.units.items()) if len(units) == 1]
+    lone = [(column, min(units)) for column, units in sorted(survey.units.items()) if len(units) == 1]
     if listed := [f"{unit} in column {column + 1}" for column, unit in lone if unit not in ("", "%")]:
         yield (
             f"numbers are read without the currency or unit that their whole column shows ({', '.join(listed[:6])}). "
