@@ -127,7 +127,7 @@ def _joined(top: list[str], bottom: list[str], below: list[list[str]]) -> list[s
     if len(filled(top)) < 2 or width(bottom) > len(top):
         return None
     bottom = (bottom + [""] * len(top))[: len(top)]
-    owners: list[str] = list(itertools.accumulate(top, lambda last, name: name or last))
+    owners = list(itertools.accumulate(top, lambda last, name: name or last, initial=""))[1:]
     used = [column for column in range(len(top)) if top[column] or bottom[column]]
     runs = [list(run) for _, run in itertools.groupby(used, owners.__getitem__)]
     groups = [run for run in runs if len(run) > 1 and owners[run[0]]]
