@@ -41,7 +41,7 @@ _YAML_NUMBER = re.compile(
 _YAML_TAG = "tag:yaml.org,2002:"
 _YAML_TAG_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
 _MERGE_KEY = "<<"
-_PROMPT_KEYS = ("prompt", "filter")
+_PROMPT_KEYS = ("prompt", "filter", "system", "mergeablePrompts", "mergeableSystem", "messages", "fields")
 _COMMENT = re.compile(r"([ \t]+)#(.?)")
 
 log = logging.getLogger("fanfold")

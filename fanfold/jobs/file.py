@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, 
 
 from fanfold.core.errors import InputError, suggest
 from fanfold.jobs.job import DEFAULT_ATTEMPTS
+from fanfold.jobs.output_fields import OutputFields
 from fanfold.prompts.output_format import Keys, Lines, OutputFormat
 from fanfold.workflows.setup import DEFAULT_MERGE_TOKENS
 
@@ -27,6 +28,18 @@ class Output(OutputFormat, _FileKeys):
 
     json_schema: dict[str, Any] | None = Field(None, alias="schema")
     """A JSON Schema that `data` must match, or {file: PATH}. A reply that does not is asked for again."""
+    fields: OutputFields | None = None
+    """A short form of `schema`: a list of names, or a mapping of names to types."""
+    many: StrictBool = False
+    """Whether the answer is a list of objects with those `fields`."""
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Output:
+        if self.fields and self.json_schema is not None:
+            raise ValueError("give `fields` or `schema`, not both")
+        if self.many and not self.fields:
+            raise ValueError("`many` needs `fields`. In a schema, write {type: array, items: ...}")
+        return self
 
 
 class Chunking(_FileKeys):

@@ -19,6 +19,7 @@ from fanfold.jobs.drawing import draw
 from fanfold.jobs.file import Combine, JobFile, Output, Reduce, parse_job_file
 from fanfold.jobs.included import Included
 from fanfold.jobs.job import DEFAULT_ATTEMPTS, Job
+from fanfold.jobs.output_fields import schema_of
 from fanfold.jobs.plugins import load_plugins
 from fanfold.jobs.prepared import PreparedJob, prepare_job
 from fanfold.prompts.structured import expect
@@ -74,8 +75,12 @@ def _models(named: Any, flag: str | None, *, needed: bool) -> dict[str, str]:
 
 
 def _output(output: Output, included: Included) -> dict[str, Any]:
-    resolved = output.model_dump(by_alias=True, exclude_unset=True, exclude_none=True)
-    if "schema" in resolved:
+    resolved = output.model_dump(by_alias=True, exclude_unset=True, exclude_none=True, exclude={"fields", "many"})
+    if output.fields:
+        resolved["schema"] = schema_of(output.fields, many=output.many)
+    if output.many:
+        resolved["many"] = True
+    if output.json_schema is not None:
         with _at("output.schema"):
             resolved["schema"] = included.data(output.json_schema)
             if not isinstance(resolved["schema"], dict):

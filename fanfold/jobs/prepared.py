@@ -63,7 +63,7 @@ class PreparedJob(ABC):
                 setup.has_format or "schema" in setup.module for setup in self.setups
             )
         properties = output.get("schema", {}).get("properties")
-        return not properties or find_key(properties, name) is not None
+        return find_key(properties, name) is not None if properties else not output.get("many")
 
     def check_row(self, row: Row | None) -> None:
         if row is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from fanfold.core.results import WorkflowResult
 from fanfold.prompts.modules import Context
 from fanfold.workflows.base import Workflow, failure, phase
 from fanfold.workflows.chunks import describe_portion, portion_context, portion_of
+from fanfold.workflows.joining import join_lists
 from fanfold.workflows.merging import merge_tree, note
 from fanfold.workflows.parallel import Question, Said
 from fanfold.workflows.setup import Options, Setup, output_of
@@ -74,7 +76,9 @@ async def concat(run: Run, setup: Setup[ConcatOptions], context: Context) -> Wor
     options, chunks = setup.options, context["chunks"]
     results = list(context.get("results") or ()) if context.get("processedCount") else []
     starts = range(context.get("processedCount") or 0, len(chunks), options.batch_size)
-    portions = [portion_of(chunks, start, start + options.batch_size) | {"processedCount": start} for start in starts]
+    portions: list[Context] = [
+        portion_of(chunks, start, start + options.batch_size) | {"processedCount": start} for start in starts
+    ]
     combine = setup.combine if len(results) + len(portions) > 1 else None
     shared = {key: value for key, value in context.items() if key not in ("chunks", "results")}
 
@@ -93,9 +97,15 @@ async def concat(run: Run, setup: Setup[ConcatOptions], context: Context) -> Wor
         result = combine.result(run, answer, **metadata)
     else:
         data = _data(run, question, portions, results, metadata)
+        if data and setup.many:
+            data = join_lists([portion["chunks"] for portion in portions], data)
+            joined = json.dumps(data, ensure_ascii=False)
+        elif data:
+            joined = options.separator.join(map(output_of, results, data))
+            data = data[0] if setup.combine else data
         result = WorkflowResult(
-            options.separator.join(map(output_of, results, data)) if data else joined,
-            data[0] if data and setup.combine else data,
+            joined,
+            data,
             thinking_content=last.thinking_content,
             response_usage=last.usage,
             metadata=metadata,

@@ -21,7 +21,7 @@ def _job_module(step: Mapping[str, Any]) -> Module:
             raise MissingPlugin(f"No prompt module is called '{name}'.{suggest(name, known)}")
     parts = [step.get("prompt", ""), *(known[name] for name in step.get("modules", ()))]
     if (output := step.get("output")) is not None:
-        output_format = {key: value for key, value in output.items() if key != "schema"}
+        output_format = {key: value for key, value in output.items() if key not in ("schema", "many")}
         if "schema" in output:
             parts.insert(0, {"schema": [{"type": "json", "content": output["schema"]}]})
         if output_format or "schema" not in output:
@@ -52,6 +52,7 @@ def job_setup(spec: Mapping[str, Any], part: str = "workflow") -> Setup[Any]:
         options,
         sources,
         has_format="outputFormat" in module,
+        many=step.get("output", {}).get("many", False),
         query=query,
         model=None if part == "workflow" else step.get("model"),
         combine=job_setup(spec, "combine") if part == "workflow" and "combine" in spec else None,

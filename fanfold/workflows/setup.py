@@ -56,6 +56,8 @@ class Setup(Generic[OptionsT]):
     """What the module's templates name."""
     has_format: bool = False
     """Whether the user asked for an output format, so that a reply's tags or JSON become `data`."""
+    many: bool = False
+    """Whether each answer is a list of flat objects, so that `concat` can join them."""
     query: Mapping[str, Any] | None = None
     """Options that lie over the job's, as `model` replaces the job's."""
     model: str | None = None

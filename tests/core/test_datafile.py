@@ -128,6 +128,8 @@ def test_any_text_gives_json_data_or_an_input_error(text):
     [
         ("prompt: What is the #1 concern?", True),
         ("steps:\n  - filter: Is this about order # 12?", True),
+        ("nodes:\n  ask:\n    inputs:\n      system: You are our #1 analyst.", True),
+        ("output:\n  fields:\n    top:\n      description: The #1 concern", True),
         ("prompt: 'What is the #1 concern?'", False),
         ("prompt: |\n  What is the #1 concern?", False),
         ("prompt: Summarise this.  # short", False),
