@@ -1,105 +1,36 @@
-"""The flags that several commands share, in groups."""
+"""The flags that several commands share. Those of a job's options are made from their models."""
 
-import dataclasses
 import functools
 import inspect
+import itertools
 import json
 import typing
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from pydantic.fields import FieldInfo
+from typer import Argument, Context, Option
 
+from fanfold.cli.console import say
 from fanfold.core.errors import InputError
+from fanfold.core.options import Options, flag_of
 
 JobFile = Annotated[Path, Argument(metavar="JOB", help="A job file or GraphAI graph, in YAML or JSON.")]
 Inputs = Annotated[
     list[str] | None,
-    Argument(metavar="[INPUT]...", help="Files, folders, globs, s3:// URLs, or - for standard input."),
+    Argument(
+        metavar="[INPUT]...", help="Files, folders, globs, s3:// URLs, a database's URL#TABLE, or - for standard input."
+    ),
 ]
 JobId = Annotated[str, Argument(metavar="ID", help="The job's id.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, alone, on standard output.")]
 
 
-@dataclass
-class JobFlags:
-    """What the job is."""
-
-    model: Annotated[str | None, Option(metavar="PROVIDER/NAME", help="The model, or echo.")] = None
-    values: Annotated[
-        list[str] | None, Option("--set", metavar="NAME=JSON|@FILE", help="Set a named value or static node.")
-    ] = None
-
-    def inputs(self) -> dict[str, Any]:
-        return named_values("--set", self.values or ())
-
-    def files(self) -> list[str]:
-        texts = (assignment.partition("=")[2] for assignment in self.values or ())
-        return [text[1:] for text in texts if text.startswith("@")]
-
-
-@dataclass
-class RowFlags:
-    """Which rows are read, and how."""
-
-    id_column: Annotated[str | None, Option("--id", metavar="COLUMN", help="The column that holds ids.")] = None
-    limit: Annotated[int | None, Option(metavar="N", help="Take the first N rows.")] = None
-    sample: Annotated[int | None, Option(metavar="N", help="Take N rows at random, the same each time.")] = None
-    ids: Annotated[str | None, Option(metavar="A,B", help="Take the rows with these ids.")] = None
-    encoding: Annotated[str | None, Option(metavar="NAME", help="The input's encoding, if not UTF-8.")] = None
-    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of an .xlsx input.")] = None
-
-    def options(self) -> dict[str, Any]:
-        return {**dataclasses.asdict(self), "ids": None if self.ids is None else names(self.ids)}
-
-
-@dataclass
-class LimitFlags:
-    """How fast a job runs and how much it may spend. They can be changed until it ends."""
-
-    concurrency: Annotated[
-        int | None, Option(metavar="N", help="Queries in flight: by default 64 embedded, uncapped on a cluster.")
-    ] = None
-    rpm: Annotated[float | None, Option(metavar="N", help="Requests a minute, across all workers.")] = None
-    tpm: Annotated[float | None, Option(metavar="N", help="Tokens a minute, across all workers.")] = None
-    budget: Annotated[float | None, Option(metavar="USD", help="A hard cap on the job's total cost.")] = None
-    priority: Annotated[
-        int | None, Option(metavar="N", help="From -10 to 10. Each step doubles the job's share of the workers.")
-    ] = None
-    max_failure_rate: Annotated[
-        float | None,
-        Option(metavar="SHARE", help="Pause if more of the last 100 rows fail. Default 0.5; 1 never pauses."),
-    ] = None
-    cache: Annotated[
-        bool | None, Option("--cache/--no-cache", help="Reuse and keep the good answers of other jobs. On by default.")
-    ] = None
-
-    def options(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-
-Batch = Annotated[bool, Option("--batch", help="Use the provider's Batch API: half the price, up to a day a round.")]
-
-
-@dataclass
-class OutputFlags:
-    out: Annotated[
-        str | None, Option(metavar="FILE", help="Write the results: .jsonl, .csv, .xlsx, .parquet, or a folder/.")
-    ] = None
-    keep: Annotated[
-        str | None, Option(metavar="A,B", help="Copy these columns of the input into the results, or * for all.")
-    ] = None
-    reduce_out: Annotated[str | None, Option(metavar="FILE", help="Write the reduce step's answer.")] = None
-
-    @property
-    def columns(self) -> list[str]:
-        return names(self.keep or "")
-
-
-def names(listed: str) -> list[str]:
-    return [name.strip() for name in listed.split(",") if name.strip()]
+def files_of_values(context: Context) -> list[str]:
+    """Those that --set NAME=@FILE has named, which no output may overwrite."""
+    texts = (assignment.partition("=")[2] for assignment in context.params["values"] or ())
+    return [text[1:] for text in texts if text.startswith("@")]
 
 
 def named_values(flag: str, assignments: Iterable[str]) -> dict[str, Any]:
@@ -133,22 +64,43 @@ def _file_value(path: Path) -> Any:
     return text
 
 
-def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show each keyword parameter whose type is a group above as that group's flags, which Typer cannot do itself."""
+def _parameter(name: str, declared: FieldInfo) -> inspect.Parameter:
+    flag = flag_of(name, declared)
+    kind: Any = next((each for each in (bool, int, float) if declared.annotation in (each, each | None)), str)
+    spelling = f"{flag.name}/--no-{flag.name[2:]}" if kind is bool and declared.default is None else flag.name
+    option = Option(spelling, metavar=flag.placeholder or None, help=declared.description)
+    # Every value is collected, so that one which is given twice does not vanish in silence.
+    annotation = Annotated[(bool if kind is bool else list[kind]) | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _value(name: str, declared: FieldInfo, given: Any) -> Any:
+    flag = flag_of(name, declared)
+    if not isinstance(given, list):
+        return given
+    if flag.repeats:
+        return named_values(flag.name, given) if typing.get_origin(declared.annotation) is dict else given
+    if len(set(given)) > 1:
+        say(f"Warning: {flag.name} is given {len(given)} times, and only the last counts.")
+    return given[-1]
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show each parameter whose type is a model of options as that model's flags."""
     hints = typing.get_type_hints(command, include_extras=True)
-    groups = {name: hint for name, hint in hints.items() if isinstance(hint, type) and dataclasses.is_dataclass(hint)}
-    parameters = []
+    groups = {name: hint for name, hint in hints.items() if isinstance(hint, type) and issubclass(hint, Options)}
+    parameters: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
         if name in groups:
-            flags = inspect.signature(groups[name]).parameters.values()
-            parameters += [flag.replace(kind=inspect.Parameter.KEYWORD_ONLY) for flag in flags]
+            parameters += itertools.starmap(_parameter, groups[name].model_fields.items())
         else:
             parameters.append(parameter.replace(annotation=hints[name]))
 
     @functools.wraps(command)
     def regrouped(**given: Any) -> None:
         for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
+            values = {key: _value(key, declared, given.pop(key)) for key, declared in group.model_fields.items()}
+            given[name] = group.parse(values, as_flags=True)
         command(**given)
 
     vars(regrouped).pop("__wrapped__")

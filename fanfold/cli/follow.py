@@ -7,24 +7,25 @@ import gc
 
 from fanfold.cli.console import Exit, on_stop_signals, print_json, printable, say
 from fanfold.cli.destination import write_reduced
-from fanfold.cli.flags import OutputFlags
 from fanfold.cli.progress import Progress
 from fanfold.cli.report import describe
 from fanfold.client.connection import AsyncClient
 from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.status import JobStatus
 from fanfold.core.errors import InputError, JobNotFound, StoreError
+from fanfold.core.options import Destination
+from fanfold.documents.databases import without_password
 
 _MOST_ROWS_SHOWN = 50
 
 
-async def follow(client: AsyncClient, handle: AsyncJobHandle, output: OutputFlags, *, as_json: bool) -> int:
+async def follow(client: AsyncClient, handle: AsyncJobHandle, output: Destination, *, as_json: bool) -> int:
     """Gives the exit status."""
     for note in handle.notes:
         say(note)
     gc.freeze()
     try:
-        with client._store.waiting_out_outages():
+        with client.waiting_out_outages():
             status = await _wait(client, handle)
             if status is None:
                 return Exit.INTERRUPTED
@@ -49,7 +50,7 @@ async def follow(client: AsyncClient, handle: AsyncJobHandle, output: OutputFlag
 
 async def _wait(client: AsyncClient, handle: AsyncJobHandle) -> JobStatus | None:
     """None if the user interrupted."""
-    on_cluster, following = bool(client.settings.redis_url), asyncio.current_task()
+    on_cluster, following = client.on_cluster, asyncio.current_task()
     assert following is not None
     progress = Progress(handle.id, on_cluster=on_cluster)
     waiting = asyncio.create_task(handle.wait(on_progress=progress.show))
@@ -70,15 +71,15 @@ async def _wait(client: AsyncClient, handle: AsyncJobHandle) -> JobStatus | None
     return None
 
 
-async def _deliver(handle: AsyncJobHandle, status: JobStatus, output: OutputFlags, *, as_json: bool) -> None:
+async def _deliver(handle: AsyncJobHandle, status: JobStatus, output: Destination, *, as_json: bool) -> None:
     is_reduced = status.metadata.get("reduced", False)
     if output.out is not None:
-        for note in await handle.write(output.out, keep=output.columns):
+        for note in await handle.write(output.out, keep=output.keep or ()):
             say(note)
     if is_reduced and output.reduce_out:
         write_reduced(status, output.reduce_out)
     elif output.reduce_out:
-        say(f"Nothing is written to {output.reduce_out}, since there is no answer from a reduce step.")
+        say(f"Nothing is written to {without_password(output.reduce_out)}, since no reduce step has answered.")
     if as_json or output.out == "-":
         return
     if is_reduced:

@@ -12,8 +12,8 @@ import typer
 from fanfold.cli.console import Exit, printable, run_async
 
 if TYPE_CHECKING:
+    from fanfold.client.deployment import Deployment
     from fanfold.core.settings import Settings
-    from fanfold.store.interface import Store
 
 _TABLE = "health"
 # Two looks that are further apart than this say nothing of the time between them.
@@ -49,14 +49,13 @@ def health(
 
 
 async def _problems(settings: Settings, role: Role | None, stall: float, processes: int) -> list[str]:
-    from fanfold.client.connection import open_store
-    from fanfold.client.status import live_runners
+    from fanfold.client.deployment import Deployment
     from fanfold.schedules.heartbeats import live_schedulers
 
-    store, host = open_store(settings), socket.gethostname()
+    client, host = Deployment(settings), socket.gethostname()
     try:
-        fleet = await live_runners(store) if store.on_cluster and role is not Role.SCHEDULER else []
-        beats = await live_schedulers(store, settings.lease_seconds) if role is not Role.WORKER else []
+        fleet = await client.runners() if client.on_cluster and role is not Role.SCHEDULER else []
+        beats = await live_schedulers(client) if role is not Role.WORKER else []
         workers, schedulers = (
             [each for each in fleet if each["host"] == host],
             [each for each in beats if each.host == host],
@@ -70,48 +69,47 @@ async def _problems(settings: Settings, role: Role | None, stall: float, process
             what = role or "worker or scheduler"
             problems.append(f"Heartbeats of a {what} on {host}: {count}, where {processes} should be.")
         for worker in workers:
-            if (seconds := await _stuck_for(store, worker, fleet)) > stall:
+            if (seconds := await _stuck_for(client, worker, fleet)) > stall:
                 problems.append(f"Worker {worker['pid']} has done nothing for {seconds:,.0f} s while rows wait.")
         if workers:
-            await _forget_all_but(store, {each["id"] for each in fleet})
+            await _forget_all_but(client, {each["id"] for each in fleet})
         return problems
     finally:
-        await store.close()
+        await client.close()
 
 
-async def _stuck_for(store: Store, worker: dict[str, Any], fleet: list[dict[str, Any]]) -> float:
+async def _stuck_for(client: Deployment, worker: dict[str, Any], fleet: list[dict[str, Any]]) -> float:
     """A probe has no memory, so the store keeps what the last one saw."""
     from fanfold.core import codec
 
     # A call in flight has a deadline of its own, and a query that waits for a limit or a backoff is as it should be.
     is_occupied = worker["stopping"] or worker["inFlight"] or any(worker["waits"].values())
-    if is_occupied or not await _rows_wait(store, fleet):
-        await store.put_record(_TABLE, worker["id"], b"")
+    if is_occupied or not await _rows_wait(client, fleet):
+        await client.records(_TABLE).put(worker["id"], b"")
         return 0
-    held = [await store.job(job) for job in sorted(worker["waits"])]
+    held = [await client.record(job) for job in sorted(worker["waits"])]
     attempts = sum(sum(model["results"].values()) for model in worker["models"].values())
     sign = [attempts, worker["rows"], [[job.id, job.ok + job.failed] for job in held if job]]
-    now, stored = time.time(), await store.get_record(_TABLE, worker["id"])
+    now, stored = time.time(), await client.records(_TABLE).get(worker["id"])
     earlier_sign, since, looked = codec.decode(stored) if stored else (None, now, now)
     if earlier_sign != sign or now - looked > _LONGEST_GAP:
         since = now
-    await store.put_record(_TABLE, worker["id"], codec.encode([sign, since, now]))
+    await client.records(_TABLE).put(worker["id"], codec.encode([sign, since, now]))
     return float(now - since)
 
 
-async def _rows_wait(store: Store, fleet: list[dict[str, Any]]) -> bool:
+async def _rows_wait(client: Deployment, fleet: list[dict[str, Any]]) -> bool:
     """Whether some job has ready rows that no limit is keeping from an idle worker."""
     from fanfold.core.options import Controls
 
-    for job_id in await store.running_jobs():
-        job = await store.job(job_id)
-        if job and job.ready and not any(worker["waits"].get(job_id) for worker in fleet):
+    for job in await client.running_records():
+        if job.ready and not any(worker["waits"].get(job.id) for worker in fleet):
             is_capped = job.in_flight and Controls.decode(job.controls).concurrency
             if not is_capped:
                 return True
     return False
 
 
-async def _forget_all_but(store: Store, workers: set[str]) -> None:
-    for gone in {worker async for worker, _ in store.scan_records(_TABLE)} - workers:
-        await store.put_record(_TABLE, gone, b"")
+async def _forget_all_but(client: Deployment, workers: set[str]) -> None:
+    for gone in {worker async for worker, _ in client.records(_TABLE).scan()} - workers:
+        await client.records(_TABLE).put(gone, b"")

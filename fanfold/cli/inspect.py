@@ -6,42 +6,37 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fanfold.cli.console import print_json, print_table, printable, say, with_client
-from fanfold.cli.flags import AsJson, Inputs, JobFile, JobFlags, JobId, OutputFlags, RowFlags, with_flag_groups
+from fanfold.cli.console import print_json, print_table, printable, run_async, say, with_client
+from fanfold.cli.flags import AsJson, Inputs, JobFile, JobId, with_options
 from fanfold.core.errors import InputError
+from fanfold.core.options import Destination, JobOptions, Overrides, RowOptions
 
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient
 
 
-@with_flag_groups
+@with_options
 def check(
     job: JobFile,
     inputs: Inputs = None,
     *,
-    what: JobFlags,
-    rows: RowFlags,
+    what: Overrides,
+    rows: RowOptions,
     mermaid: Annotated[bool, typer.Option("--mermaid", help="Draw the job as a Mermaid flowchart.")] = False,
 ) -> None:
     """Check a job file or graph, and any input, without sending anything."""
+    from fanfold.client.draft import Draft, Files
     from fanfold.core.settings import load_settings
-    from fanfold.documents.read.rows import ReadOptions, ReadReport, read_rows
-    from fanfold.jobs import load_job
-    from fanfold.jobs.plugins import load_plugins
 
-    settings, report, count = load_settings(), ReadReport(), 0
-    load_plugins(settings.plugins)
-    on_cluster = bool(settings.redis_url)
-    loaded = load_job(job, settings=settings, model=what.model, values=what.inputs(), on_cluster=on_cluster)
-    for row in read_rows(inputs, ReadOptions(**rows.options(), extracts_here=not on_cluster), report) if inputs else ():
-        loaded.check_row(row)
-        count += 1
-    for note in report.notes:
+    draft = Draft(job, Files(inputs or ()), JobOptions(**what.given(), **rows.given()), load_settings())
+    if inputs:
+        run_async(draft.read_through())
+    for note in draft.report.notes:
         say(note)
     if mermaid:
-        print(loaded.mermaid())
+        print(draft.job.mermaid())
     else:
-        print(printable(f"{job} is valid{f', and so are its rows: {count:,}' if inputs else ''}."))
+        print(printable(f"{job} is valid{f', and so are its rows: {draft.total:,}' if inputs else ''}."))
 
 
 def status(job_id: JobId, as_json: AsJson = False) -> None:
@@ -55,21 +50,22 @@ def status(job_id: JobId, as_json: AsJson = False) -> None:
         print(printable(describe(found)))
 
 
-@with_flag_groups
-def results(job_id: JobId, *, output: OutputFlags) -> None:
+@with_options
+def results(job_id: JobId, *, output: Destination) -> None:
     """Print a job's results as JSON lines, or write them. An unfinished job gives the rows that have ended."""
-    from fanfold.cli.destination import check_destination, recall_destination, write_reduced
+    from fanfold.cli.destination import recall_destination, write_reduced
+    from fanfold.client.destination import check_destination
 
     async def work(client: AsyncClient) -> None:
         handle = client.job(job_id)
-        check_destination(output, (await recall_destination(handle))[1])
+        check_destination(output, (await recall_destination(client, job_id))[1])
         found = await handle.status()
         if output.reduce_out:
             if not found.metadata.get("reduced"):
                 raise InputError(f"--reduce-out: job {job_id} has no answer from a reduce step.")
             write_reduced(found, output.reduce_out)
         if output.out or not output.reduce_out:
-            for note in await handle.write(output.out or "-", keep=output.columns):
+            for note in await handle.write(output.out or "-", keep=output.keep or ()):
                 say(note)
         if (ended := found.rows.ok + found.rows.failed) < found.rows.total:
             say(f"Job {job_id} is {found.status}: only {ended:,} of its {found.rows.total:,} rows had ended.")

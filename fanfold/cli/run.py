@@ -9,63 +9,49 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fanfold.cli.console import allow_many_connections, print_json, say, with_client
-from fanfold.cli.flags import (
-    AsJson,
-    Batch,
-    Inputs,
-    JobFile,
-    JobFlags,
-    JobId,
-    LimitFlags,
-    OutputFlags,
-    RowFlags,
-    named_values,
-    with_flag_groups,
-)
+from fanfold.cli.flags import AsJson, Inputs, JobFile, JobId, files_of_values, named_values, with_options
 from fanfold.core.errors import InputError
+from fanfold.core.options import Destination, JobOptions, Limits
 
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient
     from fanfold.client.handle import AsyncJobHandle
 
 
-@with_flag_groups
+@with_options
 def run(
+    context: typer.Context,
     job: JobFile,
     inputs: Inputs = None,
     *,
-    what: JobFlags,
-    rows: RowFlags,
-    limits: LimitFlags,
-    batch: Batch = False,
-    output: OutputFlags,
+    options: JobOptions,
+    output: Destination,
     as_json: AsJson = False,
 ) -> None:
     """Start a job and wait for it. The same command again continues a job that is unfinished."""
-    options = {**rows.options(), **limits.options(), "batch": batch}
-    _start_and_follow(lambda client: _submit(client, job, inputs, what, options, output, as_json), output, as_json)
+
+    async def work(client: AsyncClient) -> tuple[AsyncJobHandle, Destination]:
+        return await _submit(client, job, inputs, options, output, files_of_values(context), as_json), output
+
+    _start_and_follow(work, as_json)
 
 
-@with_flag_groups
+@with_options
 def submit(
+    context: typer.Context,
     job: JobFile,
     inputs: Inputs = None,
     *,
-    what: JobFlags,
-    rows: RowFlags,
-    limits: LimitFlags,
-    batch: Batch = False,
-    output: OutputFlags,
+    options: JobOptions,
+    output: Destination,
     as_json: AsJson = False,
 ) -> None:
     """Start a job on the workers and print its id. `fanfold wait` then writes --out."""
 
     async def work(client: AsyncClient) -> None:
-        if not client.settings.redis_url:
+        if not client.on_cluster:
             raise InputError("`submit` needs Redis and workers. Set FANFOLD_REDIS_URL, or use `fanfold run`.")
-        handle = await _submit(
-            client, job, inputs, what, {**rows.options(), **limits.options(), "batch": batch}, output, as_json
-        )
+        handle = await _submit(client, job, inputs, options, output, files_of_values(context), as_json)
         for note in handle.notes:
             say(note)
         if as_json:
@@ -76,8 +62,8 @@ def submit(
     with_client(work)
 
 
-@with_flag_groups
-def wait(job_id: JobId, *, output: OutputFlags, as_json: AsJson = False) -> None:
+@with_options
+def wait(job_id: JobId, *, output: Destination, as_json: AsJson = False) -> None:
     """Wait for a job to end or pause, then print and exit as `run` does."""
 
     async def leave_as_it_is(_: AsyncJobHandle) -> None:
@@ -86,7 +72,7 @@ def wait(job_id: JobId, *, output: OutputFlags, as_json: AsJson = False) -> None
     _go_on(job_id, leave_as_it_is, output, as_json)
 
 
-@with_flag_groups
+@with_options
 def resume(
     job_id: JobId,
     *,
@@ -96,76 +82,72 @@ def resume(
             metavar="FILE", help='Results of pending tool calls: {"ID": result}, or lines of {"id", "result"}.'
         ),
     ] = None,
-    limits: LimitFlags,
-    output: OutputFlags,
+    limits: Limits,
+    output: Destination,
     as_json: AsJson = False,
 ) -> None:
     """Go on with a job that is paused or was interrupted, and wait for it."""
     results = _read_tool_results(tool_results) if tool_results else None
-    _go_on(job_id, lambda handle: handle.resume(tool_results=results, **limits.options()), output, as_json)
+    _go_on(job_id, lambda handle: handle.resume(tool_results=results, **limits.given()), output, as_json)
 
 
-@with_flag_groups
+@with_options
 def retry(
     job_id: JobId,
     *,
     max_tokens: Annotated[int | None, typer.Option(metavar="N", help="Short for --query maxTokens=N.")] = None,
     query: Annotated[list[str] | None, typer.Option(metavar="NAME=JSON", help="Change a query option.")] = None,
-    limits: LimitFlags,
-    output: OutputFlags,
+    limits: Limits,
+    output: Destination,
     as_json: AsJson = False,
 ) -> None:
     """Run a job's failed rows again, paying only for queries that have no good answer, and wait for it."""
     options = named_values("--query", query or ()) | ({} if max_tokens is None else {"maxTokens": max_tokens})
-    _go_on(job_id, lambda handle: handle.retry(query=options, **limits.options()), output, as_json)
+    _go_on(job_id, lambda handle: handle.retry(query=options, **limits.given()), output, as_json)
 
 
 async def _submit(
     client: AsyncClient,
     job: Path,
     inputs: list[str] | None,
-    what: JobFlags,
-    options: dict[str, Any],
-    output: OutputFlags,
+    options: JobOptions,
+    output: Destination,
+    other_inputs: list[str],
     as_json: bool,
 ) -> AsyncJobHandle:
-    from fanfold.cli.destination import check_destination, remember_destination
+    from fanfold.cli.destination import check_streams, remember_destination
+    from fanfold.client.draft import Draft, Files
+    from fanfold.client.submission import start
 
-    submission, report = client._prepare(job, inputs or None, what.model, what.inputs(), options, paths=True)
-    if output.reduce_out and not submission.job.has_reduce:
-        raise InputError(f"--reduce-out: {job} has no `reduce` step.")
-    report.inputs += [str(job), *submission.job.included, *what.files()]
-    check_destination(output, report, as_json=as_json)
-    submission.carry = output.columns
-    handle = await client._submit(submission)
-    handle.notes[:0] = report.notes
-    if not submission.total:
-        handle.notes.append("The input has no rows, so no query is made.")
-    await remember_destination(handle, output, report)
+    draft = Draft(job, Files(inputs or ()), options, client.settings)
+    draft.report.inputs += other_inputs
+    check_streams(output, as_json=as_json)
+    draft.write_to(output)
+    handle = await start(client, draft)
+    await remember_destination(client, handle.id, output, draft.report.inputs)
     return handle
 
 
 def _go_on(
-    job_id: str, control: Callable[[AsyncJobHandle], Awaitable[None]], output: OutputFlags, as_json: bool
+    job_id: str, control: Callable[[AsyncJobHandle], Awaitable[None]], output: Destination, as_json: bool
 ) -> None:
     from fanfold.cli.destination import choose_destination
 
-    async def start(client: AsyncClient) -> AsyncJobHandle:
-        handle = client.job(job_id)
-        await choose_destination(handle, output, as_json=as_json)
-        await control(handle)
-        return handle
+    async def start(client: AsyncClient) -> tuple[AsyncJobHandle, Destination]:
+        chosen = await choose_destination(client, job_id, output, as_json=as_json)
+        await control(handle := client.job(job_id))
+        return handle, chosen
 
-    _start_and_follow(start, output, as_json)
+    _start_and_follow(start, as_json)
 
 
 def _start_and_follow(
-    start: Callable[[AsyncClient], Awaitable[AsyncJobHandle]], output: OutputFlags, as_json: bool
+    start: Callable[[AsyncClient], Awaitable[tuple[AsyncJobHandle, Destination]]], as_json: bool
 ) -> None:
     from fanfold.cli.follow import follow
 
     async def work(client: AsyncClient) -> int:
-        return await follow(client, await start(client), output, as_json=as_json)
+        return await follow(client, *await start(client), as_json=as_json)
 
     allow_many_connections()
     raise typer.Exit(with_client(work))

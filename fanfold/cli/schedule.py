@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,7 +22,8 @@ from fanfold.cli.console import (
     say,
     with_client,
 )
-from fanfold.cli.flags import AsJson, Batch, JobFile, JobFlags, LimitFlags, OutputFlags, RowFlags, with_flag_groups
+from fanfold.cli.flags import AsJson, JobFile, with_options
+from fanfold.core.options import Destination, JobOptions
 
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient
@@ -36,12 +36,13 @@ log = logging.getLogger("fanfold")
 
 
 @commands.command()
-@with_flag_groups
+@with_options
 def add(
     name: Name,
     job: JobFile,
     inputs: Annotated[
-        list[str] | None, Argument(metavar="[INPUT]...", help="Files, folders, quoted globs or s3:// URLs.")
+        list[str] | None,
+        Argument(metavar="[INPUT]...", help="Files, folders, quoted globs, s3:// URLs or a URL#TABLE."),
     ] = None,
     *,
     cron: Annotated[str | None, Option(metavar="EXPRESSION", help='When to run, such as "0 2 * * *".')] = None,
@@ -52,20 +53,16 @@ def add(
     overlap: Annotated[bool, Option("--overlap", help="Start a slot even while the previous job runs.")] = False,
     catch_up: Annotated[bool, Option("--catch-up/--no-catch-up", help="Run once for the slots missed.")] = True,
     replace: Annotated[bool, Option("--replace", help="Change the schedule of this name, if there is one.")] = False,
-    what: JobFlags,
-    rows: RowFlags,
-    limits: LimitFlags,
-    batch: Batch = False,
-    output: OutputFlags,
+    options: JobOptions,
+    output: Destination,
     as_json: AsJson = False,
 ) -> None:
     """Check a job and its input, and schedule it.
 
     --out may hold {date}, {time}, {name} and {job}. --budget is for each run. The cache is off unless --cache is given.
     """
-    options = {"cron": cron, "every": every, "timezone": timezone, "overlap": overlap, "catch_up": catch_up}
-    options |= {"only_new": only_new, "from_now": from_now, "model": what.model, "batch": batch}
-    given = {**options, "values": what.inputs(), **rows.options(), **limits.options(), **asdict(output)}
+    given = {"cron": cron, "every": every, "timezone": timezone, "overlap": overlap, "catch_up": catch_up}
+    given |= {"only_new": only_new, "from_now": from_now, **options.given(), **output.given()}
     added = _manage(lambda schedules: schedules.add(name, job, inputs or (), replace=replace, **given), starts=True)
     for note in added["notes"]:
         say(note)
@@ -104,11 +101,11 @@ def list_schedules(as_json: AsJson = False) -> None:
 
 @commands.command()
 def remove(name: Name) -> None:
-    """Remove a schedule, and its record of the rows it has seen. Its jobs stay."""
+    """Remove a schedule, and its record of the rows it has seen. Its jobs stay, and a run under way is finished."""
     removed = _manage(lambda schedules: schedules.remove(name))
     say(f"Schedule '{name}' is removed.")
-    for job in filter(None, (run["job"] for run in removed["runs"])):
-        say(f"Job {job} is left as it is, and its output will not be written. To get it: fanfold wait {job} --out FILE")
+    for note in removed["notes"]:
+        say(note)
     if removed["declaredIn"]:
         say(f"It comes back when {removed['declaredIn']} is next applied, unless you remove it there too.")
 
@@ -162,7 +159,7 @@ async def _serve(file: Path | None) -> None:
     async with AsyncClient() as client:
         for sentence in await _declare(Schedules(client), file) if file else ():
             log.info("%s", sentence)
-        runs_on = "the workers" if client.settings.redis_url else "this process, since FANFOLD_REDIS_URL is not set"
+        runs_on = "the workers" if client.on_cluster else "this process, since FANFOLD_REDIS_URL is not set"
         stop = asyncio.Event()
         serving = asyncio.create_task(
             Scheduler(client).serve(stop, lambda: log.info("Scheduler ready. Its jobs run on %s.", runs_on))

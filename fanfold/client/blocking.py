@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import asyncio
+import concurrent.futures
+import queue
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from fanfold.client.connection import AsyncClient, JobSource
+from fanfold.client.connection import AsyncClient
+from fanfold.client.deployment import Deployment
+from fanfold.client.draft import Draft, JobSource
+from fanfold.client.errand import next_of
+from fanfold.client.estimate import Estimate, estimate
 from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.results import RowResult
 from fanfold.client.status import JobStatus
+from fanfold.client.submission import start
 from fanfold.core.blocking import LoopThread
 
-Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 async def _connect(redis_url: str | None) -> AsyncClient:
     return AsyncClient(redis_url)
-
-
-async def _next(items: AsyncIterator[Item]) -> Item | None:
-    return await anext(items, None)
 
 
 def _close(thread: LoopThread, client: AsyncClient) -> None:
@@ -41,28 +45,41 @@ class Client:
             raise
         self._close = weakref.finalize(self, _close, self._thread, self._client)
 
-    def submit(
-        self,
-        job: JobSource,
-        rows: Any = None,
-        *,
-        model: str | None = None,
-        inputs: Mapping[str, Any] | None = None,
-        **options: Any,
-    ) -> JobHandle:
+    def submit(self, job: JobSource, rows: Any = None, **options: Any) -> JobHandle:
         """See `AsyncClient.submit`."""
-        submission, report = self._client._prepare(job, rows, model, inputs, options)
+        return JobHandle(self, self._reading_here(start, job, rows, options))
+
+    def estimate(self, job: JobSource, rows: Any = None, **options: Any) -> Estimate:
+        """See `AsyncClient.estimate`."""
+        return self._reading_here(estimate, job, rows, options)
+
+    def _reading_here(
+        self,
+        act: Callable[[Deployment, Draft], Coroutine[Any, Any, Result]],
+        job: JobSource,
+        rows: Any,
+        options: Mapping[str, Any],
+    ) -> Result:
+        """The rows are read on the caller's thread, to which a database cursor may be tied."""
+        asked: queue.SimpleQueue[tuple[Callable[[], Any], concurrent.futures.Future[Any]] | None] = queue.SimpleQueue()
+
+        async def reader(read: Callable[[], Any]) -> Any:
+            asked.put((read, answer := concurrent.futures.Future[Any]()))
+            return await asyncio.wrap_future(answer)
+
+        draft = self._client._draft(job, rows, options, reader)
+        acting = asyncio.run_coroutine_threadsafe(act(self._client, draft), self._thread.loop)
+        acting.add_done_callback(lambda _: asked.put(None))
         try:
-            self._run(submission.open())
-            # The rows are read on the caller's thread, to which a database cursor may be tied.
-            for page in submission.pages():
-                self._run(submission.put(page))
-            handle = self._run(self._client._seal(submission))
-        except BaseException:
-            self._run(self._client._abandon(submission))
-            raise
-        handle.notes += report.notes
-        return JobHandle(self, handle)
+            for read, answer in iter(asked.get, None):
+                try:
+                    answer.set_result(read())
+                except Exception as error:  # noqa: BLE001 - raised again below, once the staged rows are removed
+                    answer.set_exception(error)
+            return acting.result()
+        finally:
+            # Only an interrupt leaves it unfinished.
+            acting.cancel()
 
     def job(self, job_id: str) -> JobHandle:
         return JobHandle(self, self._client.job(job_id))
@@ -108,8 +125,8 @@ class JobHandle:
         return self._run(self._handle.wait(timeout, on_progress=on_progress))
 
     def results(self) -> Iterator[RowResult]:
-        pages = self._handle._pages()
-        while (page := self._run(_next(pages))) is not None:
+        pages = self._handle.pages()
+        while (page := self._run(next_of(pages))) is not None:
             yield from page
 
     def write(self, path: str | Path, *, keep: Sequence[str] = ()) -> list[str]:

@@ -8,27 +8,26 @@ import math
 import random
 import statistics
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fanfold.client.options import RunOptions
+from fanfold.client.deployment import Deployment
+from fanfold.client.draft import Draft
+from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.rehearsal import USUAL_REPLY_TOKENS, Sent, rehearse
-from fanfold.client.status import find_job, money
-from fanfold.client.submission import Submission
+from fanfold.client.results import RowResult
+from fanfold.client.status import JobStatus, money
+from fanfold.client.submission import start
 from fanfold.core import codec
-from fanfold.core.errors import InputError
+from fanfold.core.errors import FanfoldError
 from fanfold.core.messages import Reply
-from fanfold.core.options import Controls
+from fanfold.core.options import JobOptions
 from fanfold.core.settings import Settings
 from fanfold.core.usage import Usage, estimate_tokens, to_dollars
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import open_driver
-from fanfold.engine.host.plan import BUDGET_MAX_TOKENS, EMBEDDED_CONCURRENCY, Plan
-
-if TYPE_CHECKING:
-    from fanfold.client.connection import AsyncClient
-    from fanfold.client.handle import AsyncJobHandle
-    from fanfold.client.results import RowResult
+from fanfold.engine.host.plan import BUDGET_MAX_TOKENS, EMBEDDED_CONCURRENCY
 
 _REHEARSED_ROWS = 300
 # Four characters to a token is right for English prose. Code, numbers and other scripts take more.
@@ -65,11 +64,28 @@ class Estimate:
         }
 
 
-async def estimate(submission: Submission, settings: Settings) -> Estimate:
+async def estimate(
+    client: Deployment, draft: Draft, wait: Callable[[AsyncJobHandle], Awaitable[JobStatus]] = AsyncJobHandle.wait
+) -> Estimate:
+    """With the option `sample`, those rows are really run, and measured once `wait` has returned."""
+    whole = draft if draft.options.sample is None else draft.again(sample=None)
+    found = await _rehearsed(whole)
+    if whole is not draft and found.rows:
+        sample = draft.again(batch=False)
+        sample.plan = dataclasses.replace(sample.plan, closing_workflow="")
+        status = await wait(handle := await start(client, sample))
+        if status.status != "succeeded":
+            raise FanfoldError(f"The sample, job {status.id}, is {status.status}. {status.reason}")
+        found = await _measured(found, handle, whole)
+    found.notes[:0] = whole.report.notes
+    return found
+
+
+async def _rehearsed(draft: Draft) -> Estimate:
     """Check every row, rehearse a random few, and scale up. Sends nothing."""
     chosen: list[bytes] = []
     chance, rows, size = random.Random(0), 0, 0
-    for page in submission.pages():
+    async for page in draft.pages():
         for stored in page:
             rows += 1
             size += _text_size(stored)
@@ -80,7 +96,7 @@ async def estimate(submission: Submission, settings: Settings) -> Estimate:
     found = Estimate(rows, _characters=size)
     if not rows:
         return found
-    rehearsal = await rehearse(submission.plan, chosen, settings)
+    rehearsal = await rehearse(draft.plan, chosen, draft.settings)
     # The rows that were not rehearsed may be longer or shorter than those that were.
     scale, prompts = rows / len(chosen), sum(map(_prompt_tokens, rehearsal.sent))
     missed = (size - scale * sum(map(_text_size, chosen))) / 4
@@ -89,8 +105,8 @@ async def estimate(submission: Submission, settings: Settings) -> Estimate:
     for sent in rehearsal.sent:
         by_model[sent.model].append(sent)
     for model, queries in by_model.items():
-        driver = submission.job.live_drivers.get(model) or _priced_driver(model, settings)
-        _add_model(found, driver, queries, scale, length, submission.options)
+        driver = draft.job.live_drivers.get(model) or _priced_driver(model, draft.settings)
+        _add_model(found, driver, queries, scale, length, draft.options)
     if any("maxTokens" not in sent.request.options for sent in rehearsal.sent):
         found.notes.append(f"With no maxTokens, the high cost assumes replies of {BUDGET_MAX_TOKENS:,} tokens.")
     if rehearsal.cut_short:
@@ -98,10 +114,10 @@ async def estimate(submission: Submission, settings: Settings) -> Estimate:
             f"{rehearsal.cut_short:,} of the {len(chosen):,} rows rehearsed did not get to their end, so the job may "
             f"send more; --sample measures it. {rehearsal.first_error}".rstrip()
         )
-    return _concluded(found, submission.options)
+    return _concluded(found, draft.options)
 
 
-def _concluded(found: Estimate, options: RunOptions) -> Estimate:
+def _concluded(found: Estimate, options: JobOptions) -> Estimate:
     if options.batch:
         found.seconds = None
     if options.budget is not None and found.cost and found.cost[1] > options.budget:
@@ -129,7 +145,7 @@ def _prompt_tokens(sent: Sent) -> int:
 
 
 def _add_model(
-    found: Estimate, driver: Driver, queries: list[Sent], scale: float, length: float, options: RunOptions
+    found: Estimate, driver: Driver, queries: list[Sent], scale: float, length: float, options: JobOptions
 ) -> None:
     prompts = [_prompt_tokens(sent) * length for sent in queries]
     caps = [0 if sent.request.embed else sent.request.options.get("maxTokens", BUDGET_MAX_TOKENS) for sent in queries]
@@ -150,7 +166,7 @@ def _add_model(
     _add_time(found, found.queries, found.prompt_tokens + found.completion_tokens, options.rpm, options.tpm)
 
 
-def _cost(driver: Driver, usages: list[Usage], options: RunOptions) -> float | None:
+def _cost(driver: Driver, usages: list[Usage], options: JobOptions) -> float | None:
     costs = [driver.cost(Reply(usage=usage), batch=options.batch) for usage in usages]
     return None if None in costs else to_dollars(sum(filter(None, costs)))
 
@@ -161,10 +177,10 @@ def _add_time(found: Estimate, queries: int, tokens: int, rpm: float | None, tpm
             found.seconds = max(found.seconds or 0, 60 * amount / per_minute)
 
 
-async def measure(rehearsed: Estimate, sample: AsyncJobHandle, submission: Submission, settings: Settings) -> Estimate:
+async def _measured(rehearsed: Estimate, sample: AsyncJobHandle, draft: Draft) -> Estimate:
     """Scale a sample that has run up to the whole job."""
     status, results = await sample.status(), [result async for result in sample.results()]
-    scale, options = rehearsed.rows / len(results), submission.options
+    scale, options = rehearsed.rows / len(results), draft.options
     usage = status.consumed_usage + status.cached_usage
     queries = status.metadata["attempts"] + status.metadata["cacheHits"]
     found = Estimate(rehearsed.rows, round(queries * scale), sampled_rows=len(results))
@@ -179,8 +195,8 @@ async def measure(rehearsed: Estimate, sample: AsyncJobHandle, submission: Submi
             "and the cost is not measured."
         )
     else:
-        found.cost = await _measured_cost(rehearsed, sample, results, submission, settings)
-    driver = _priced_driver(submission.job.model_names[0], settings) if submission.job.model_names else None
+        found.cost = await _measured_cost(rehearsed, sample, results, draft)
+    driver = _priced_driver(draft.job.model_names[0], draft.settings) if draft.job.model_names else None
     if driver:
         _add_time(found, found.queries, round(usage.total_tokens * scale), driver.limits.rpm, driver.limits.tpm)
     _add_time(found, found.queries, round(usage.total_tokens * scale), options.rpm, options.tpm)
@@ -192,22 +208,22 @@ async def measure(rehearsed: Estimate, sample: AsyncJobHandle, submission: Submi
         found.notes.append(f"The time assumes {slots:,} queries in flight.")
     if status.rows.failed:
         found.notes.append(f"{status.rows.failed:,} of the sampled rows failed: {status.errors[0]['message']}")
-    if submission.job.has_reduce:
+    if draft.job.has_reduce:
         found.notes.append("The reduce step was not run, and is not included.")
     return _concluded(found, options)
 
 
 async def _measured_cost(
-    rehearsed: Estimate, sample: AsyncJobHandle, results: list[RowResult], submission: Submission, settings: Settings
+    rehearsed: Estimate, sample: AsyncJobHandle, results: list[RowResult], draft: Draft
 ) -> tuple[float, float] | None:
     store, scale = sample._store, rehearsed.rows / len(results)
     reused = reused_tokens = dearest_token = 0.0
     for model, tally in (await store.usage_by_model(sample.id)).items():
-        driver = submission.job.live_drivers.get(model) or _priced_driver(model, settings)
+        driver = draft.job.live_drivers.get(model) or _priced_driver(model, draft.settings)
         cached, hits = tally.cached_usage, tally.cache_hits or 1
         # A price can depend on a request's size, so it is the average hit that is priced.
-        hit = _cost(driver, [Usage(cached.prompt_tokens // hits, cached.completion_tokens // hits)], RunOptions())
-        thousand = _cost(driver, [Usage(1000, 0)], RunOptions())
+        hit = _cost(driver, [Usage(cached.prompt_tokens // hits, cached.completion_tokens // hits)], JobOptions())
+        thousand = _cost(driver, [Usage(1000, 0)], JobOptions())
         if tally.unpriced or hit is None or thousand is None:
             return None
         reused, reused_tokens = reused + hit * tally.cache_hits, reused_tokens + cached.total_tokens
@@ -221,20 +237,5 @@ async def _measured_cost(
         _text_size(stored) for stored, _ in await store.load_rows(sample.id, [each.position for each in results])
     )
     missed = max(0, rehearsed._characters - scale * sampled) / 4 * _MOST_PROMPT * dearest_token
-    share = 0.5 if submission.options.batch else 1
+    share = 0.5 if draft.options.batch else 1
     return share * max(0.0, total - margin), share * (total + max(margin, missed))
-
-
-async def preview_prompts(client: AsyncClient, job_id: str, position: int) -> list[dict[str, Any]]:
-    """A row's prompts, made again, since they are not stored. One that quotes an earlier reply shows a stand-in."""
-    store = client._store
-    record = await find_job(store, job_id)
-    if not 0 <= position < record.total:
-        raise InputError(f"Job {job_id} has no row at position {position}.")
-    plan = dataclasses.replace(Plan.decode(await store.spec(job_id)), closing_workflow="")
-    [(stored, _)] = await store.load_rows(job_id, [position])
-    rehearsal = await rehearse(plan, [stored], client.settings, Controls.decode(record.controls).query)
-    return [
-        {"path": f"query {number}", "model": sent.model, "messages": sent.request.messages}
-        for number, sent in enumerate(rehearsal.sent[:100], 1)
-    ]

@@ -3,42 +3,51 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from fanfold.client.budget import budget_notes, check_priced, uncounted_notes
-from fanfold.client.options import RunOptions
+from fanfold.client.deployment import Deployment
+from fanfold.client.errand import Errand
 from fanfold.client.results import RowResult, result_pages
-from fanfold.client.status import JobStatus, find_job, read_status, read_tool_calls
+from fanfold.client.status import JobStatus, find_job, is_settled, read_status, read_tool_calls
 from fanfold.core import codec
 from fanfold.core.errors import InputError
+from fanfold.core.options import Controls, Limits
+from fanfold.core.usage import to_picodollars
 from fanfold.documents.read.rows import Row
-from fanfold.documents.write.output import carried, check_carry, open_output
+from fanfold.documents.write.output import check_carry, open_output
 from fanfold.drivers.options import check_options
 from fanfold.engine.host.plan import Plan
 from fanfold.engine.run.tool_results import match_results
 from fanfold.store.types import FINISHED, NO_BUDGET, JobRecord
 
-if TYPE_CHECKING:
-    from fanfold.client.connection import AsyncClient
+ROOTS = "roots"
+"""The record of a job's input folders, from which `{path}` in an output is counted."""
 
-_LOOK_SECONDS = 0.25
+
+def limited(limits: Limits, controls: Controls, budget: int, max_failure_rate: float) -> tuple[bytes, int, float]:
+    """What the store keeps of a job's limits, once those that are given have replaced the present ones."""
+    return (
+        controls.under(limits).encode(),
+        budget if limits.budget is None else to_picodollars(limits.budget),
+        max_failure_rate if limits.max_failure_rate is None else limits.max_failure_rate,
+    )
 
 
 class AsyncJobHandle:
-    def __init__(self, client: AsyncClient, job_id: str) -> None:
+    def __init__(self, client: Deployment, job_id: str) -> None:
         self.id = job_id
         self.notes: list[str] = []
         """What the user should know about the latest submission or control, in sentences."""
         self._client = client
         self._store = client._store
 
-    async def status(self) -> JobStatus:
+    async def status(self, *, with_result: bool = True) -> JobStatus:
         await self._client.hosting.count_crashes()
-        return await read_status(self._store, self.id)
+        return await read_status(self._store, self.id, with_result=with_result)
 
     async def wait(
         self, timeout: float | None = None, *, on_progress: Callable[[JobStatus], None] | None = None
@@ -47,53 +56,43 @@ class AsyncJobHandle:
 
         Embedded, this runs the job if this client is not running it yet.
         """
-        store, changed = self._store, asyncio.Event()
-        await find_job(store, self.id)
-        stop_listening = store.listen(lambda news: changed.set() if news == self.id else None)
-        try:
+        client, store = self._client, self._store
+        with client._watching(self.id) as changed:
+            record = await find_job(store, self.id)
             async with asyncio.timeout(timeout):
                 with store.waiting_out_outages():
-                    await self._follow(changed, on_progress)
+                    while (
+                        await client.keep_running(record, changed.set)
+                        or record.status == "running"
+                        or not is_settled(record)
+                    ):
+                        await client.find_lost_calls()
+                        if on_progress:
+                            on_progress(await read_status(store, self.id, with_result=False))
+                        await client._until_news(changed)
+                        changed.clear()
+                        record = await find_job(store, self.id)
                     return await read_status(store, self.id)
-        finally:
-            stop_listening()
-
-    async def _follow(self, changed: asyncio.Event, on_progress: Callable[[JobStatus], None] | None) -> None:
-        store, last_reaped, lease_seconds = self._store, time.monotonic(), self._client.settings.lease_seconds
-        while True:
-            changed.clear()
-            record = await find_job(store, self.id)
-            is_running_here = await self._client._keep_running(record, changed.set)
-            if record.status != "running" and not is_running_here and self._is_settled(record):
-                return
-            if time.monotonic() - last_reaped > min(1, lease_seconds / 4):
-                # With no worker left, nobody else would find that the calls in flight are lost.
-                await store.reap(lease_seconds)
-                last_reaped = time.monotonic()
-            if on_progress:
-                on_progress(await read_status(store, self.id, with_result=False))
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_SECONDS):
-                    await changed.wait()
-
-    @staticmethod
-    def _is_settled(record: JobRecord) -> bool:
-        return not record.running and (not record.in_flight or bool(record.batch_asks))
 
     async def results(self) -> AsyncIterator[RowResult]:
         """The rows that have ended, in input order."""
-        async for page in self._pages():
+        async for page in self.pages():
             for result in page:
                 yield result
 
-    async def _pages(self, *, with_inputs: bool = False) -> AsyncIterator[list[RowResult]]:
+    async def pages(
+        self, start: int = 0, stop: int | None = None, *, with_inputs: bool = False
+    ) -> AsyncIterator[list[RowResult]]:
+        """The results of the rows at these positions, some at a time."""
         record = await find_job(self._store, self.id)
-        async for page in result_pages(self._store, self.id, 0, record.total, with_inputs=with_inputs):
+        stop = record.total if stop is None else stop
+        async for page in result_pages(self._store, self.id, start, stop, with_inputs=with_inputs):
             yield page
         # A job that was deleted meanwhile must not pass for one with fewer rows.
         await find_job(self._store, self.id)
 
-    async def _check_keep(self, keep: Sequence[str]) -> None:
+    async def check_keep(self, keep: Sequence[str]) -> None:
+        """Refuse a column that the input lacks."""
         if isinstance(keep, str):
             raise InputError(f"keep is a list of columns: keep=[{keep!r}].")
         if keep and (await find_job(self._store, self.id)).total:
@@ -101,22 +100,40 @@ class AsyncJobHandle:
             if stored and (fields := codec.decode(stored)["fields"]):
                 check_carry(keep, Row(0, fields, "The first row"))
 
-    async def write(self, path: str | Path, *, keep: Sequence[str] = ()) -> list[str]:
-        """Write the results in the format that the extension names, with the input's columns `keep`. Gives notes."""
-        await self._check_keep(keep)
-        with open_output(path, carry=keep) as output:
-            async for page in self._pages(with_inputs=output.needs_inputs):
-                for result in page:
-                    output.write(result.to_json(), result.input)
-        return output.notes
+    async def write(
+        self,
+        path: str | Path,
+        *,
+        keep: Sequence[str] = (),
+        adding: bool = False,
+        last_check: Callable[[], Coroutine[Any, Any, object]] | None = None,
+        errand: Errand | None = None,
+    ) -> list[str]:
+        """Write the results in the format that the extension names, with the input's columns `keep`. Gives notes.
+
+        With `adding`, a folder keeps the files of other rows. Nothing appears at `path` if `last_check` raises.
+        """
+        await self.check_keep(keep)
+        stored, thread = await self._client.records(ROOTS, job=self.id).get(ROOTS), errand or Errand()
+
+        def write() -> list[str]:
+            with open_output(path, carry=keep, roots=codec.decode(stored) if stored else (), adding=adding) as output:
+                for page in thread.pull(self.pages(with_inputs=output.needs_inputs)):
+                    for result in page:
+                        output.write(result.to_json(), result.input)
+                if last_check:
+                    thread.call(last_check)
+            return output.notes
+
+        return await thread.run(write)
 
     async def table(self, kind: Literal["pandas", "polars", "arrow"] = "pandas", *, keep: Sequence[str] = ()) -> Any:
         """The results as a table, with `data` as columns."""
         from fanfold.documents.frames import to_table
 
-        await self._check_keep(keep)
-        results = [result async for page in self._pages(with_inputs=bool(keep)) for result in page]
-        return to_table(({**each.to_json(), "input": carried(each.input or {}, keep)} for each in results), kind)
+        await self.check_keep(keep)
+        lines = [result.to_json(keep) async for page in self.pages(with_inputs=bool(keep)) for result in page]
+        return to_table(lines, kind)
 
     async def pending_tool_calls(self) -> list[dict[str, Any]]:
         await find_job(self._store, self.id)
@@ -130,10 +147,10 @@ class AsyncJobHandle:
         ):
             raise self._cannot("paused", await find_job(self._store, self.id))
 
-    async def cancel(self) -> None:
+    async def cancel(self, reason: str = "It was cancelled by request.") -> None:
         """End the job for good. Its results so far stay available."""
         record = await find_job(self._store, self.id)
-        if record.status != "cancelled" and not await self._store.cancel_job(self.id, "It was cancelled by request."):
+        if record.status != "cancelled" and not await self._store.cancel_job(self.id, reason):
             raise self._cannot("cancelled", await find_job(self._store, self.id))
         await self._client.hosting.cancel_batches(record)
 
@@ -145,10 +162,10 @@ class AsyncJobHandle:
         answers = match_results(await self.pending_tool_calls(), tool_results) if tool_results else {}
         if record.status in FINISHED:
             return
-        await self._configure(record, RunOptions.from_keywords(options))
+        await self._configure(record, Limits.parse(options))
         await asyncio.gather(*(self._store.answer(self.id, "tool", *answer) for answer in answers.items()))
         await self._store.resume_job(self.id)
-        await self._client._keep_running(await find_job(self._store, self.id))
+        await self._client.keep_running(await find_job(self._store, self.id))
 
     async def retry(self, *, query: Mapping[str, Any] | None = None, **options: Any) -> None:
         """Run the failed rows again, keeping every good answer. `query` overrides options such as maxTokens."""
@@ -159,10 +176,10 @@ class AsyncJobHandle:
         if record.status == "succeeded" and not record.failed:
             self.notes = [f"Job {self.id} has no failed rows."]
             return
-        await self._configure(record, RunOptions.from_keywords(options), query)
+        await self._configure(record, Limits.parse(options), query)
         if not await self._store.retry_job(self.id):
             raise self._cannot("retried", await find_job(self._store, self.id))
-        await self._client._keep_running(await find_job(self._store, self.id))
+        await self._client.keep_running(await find_job(self._store, self.id))
 
     async def delete(self) -> None:
         """Stop the job, and remove its rows, results, usage and cached answers."""
@@ -170,13 +187,15 @@ class AsyncJobHandle:
         await self._store.delete_job(self.id)
         await self._client.hosting.cancel_batches(record)
 
-    async def _configure(self, record: JobRecord, options: RunOptions, query: Mapping[str, Any] | None = None) -> None:
+    async def _configure(self, record: JobRecord, limits: Limits, query: Mapping[str, Any] | None = None) -> None:
         self.notes = []
-        if options.budget is not None and record.budget == NO_BUDGET:
+        if limits.budget is not None and record.budget == NO_BUDGET:
             plan = Plan.decode(await self._store.spec(self.id))
             check_priced(plan.model_names, self._client.settings)
             self.notes = budget_notes(plan, query or {}) + await uncounted_notes(self._store, record)
-        await self._store.configure_job(self.id, *options.for_job(record, query))
+        controls = Controls.decode(record.controls)
+        controls = dataclasses.replace(controls, query={**controls.query, **(query or {})})
+        await self._store.configure_job(self.id, *limited(limits, controls, record.budget, record.max_failure_rate))
 
     def _cannot(self, done: str, record: JobRecord) -> InputError:
         advice = {

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import json
-from collections.abc import AsyncIterator
+import itertools
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fanfold.client.status import JobStatus, cost_of
+from fanfold.client.status import cost_of
 from fanfold.core import codec
 from fanfold.core.usage import NO_USAGE, Usage
 from fanfold.core.values import to_json_value
+from fanfold.documents.write.output import carried
 from fanfold.engine.run.maps import Outcome
 from fanfold.store.interface import Store
 from fanfold.store.types import Tally
@@ -43,7 +44,8 @@ class RowResult:
     unread: list[dict[str, Any]] = field(default_factory=list)
     """`{"what", "page"}` for each part of the row's document that the model was not given."""
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, keep: Sequence[str] = ()) -> dict[str, Any]:
+        """With the columns `keep` of its input."""
         line = {"id": self.id, "status": self.status, "output": self.output}
         if self.data is not None:
             line["data"] = self.data
@@ -59,17 +61,13 @@ class RowResult:
         if self.unknown_attempts:
             line["unknownAttempts"] = self.unknown_attempts
         line["cost"] = self.cost
+        if keep and (kept := carried(self.input or {}, keep)):
+            line["input"] = kept
         return line
 
 
-def reduced_text(status: JobStatus, path: str) -> str:
-    """The reduce step's answer, as a file of that name holds it."""
-    as_data = path.lower().endswith(".json") and status.data is not None
-    return json.dumps(status.data, ensure_ascii=False, indent=2) if as_data else status.output or ""
-
-
-def row_result(position: int, stored: bytes, tally: Tally) -> RowResult:
-    """A row with no stored outcome is pending."""
+def _row_result(position: int, stored: bytes, tally: Tally) -> RowResult:
+    """The one place where an outcome becomes a result. A row with no stored outcome is pending."""
     result = RowResult(
         None,
         "pending",
@@ -95,18 +93,25 @@ def row_result(position: int, stored: bytes, tally: Tally) -> RowResult:
     return result
 
 
+async def _results(store: Store, job_id: str, start: int, stop: int) -> list[RowResult]:
+    outcomes, tallies = await asyncio.gather(store.outcomes(job_id, start, stop), store.tallies(job_id, start, stop))
+    return list(itertools.starmap(_row_result, zip(range(start, stop), outcomes, tallies, strict=True)))
+
+
+async def results_at(store: Store, job_id: str, positions: Sequence[int]) -> list[RowResult]:
+    """Pending ones too."""
+    found = await asyncio.gather(*(_results(store, job_id, position, position + 1) for position in positions))
+    return list(itertools.chain.from_iterable(found))
+
+
 async def result_pages(
     store: Store, job_id: str, start: int, stop: int, *, with_inputs: bool = False
 ) -> AsyncIterator[list[RowResult]]:
     """Rows that have not ended are left out."""
     size = _PAGE_ROWS_WITH_INPUTS if with_inputs else _PAGE_ROWS
     for first in range(start, stop, size):
-        last = min(first + size, stop)
-        outcomes, tallies = await asyncio.gather(
-            store.outcomes(job_id, first, last), store.tallies(job_id, first, last)
-        )
-        ended = zip(range(first, last), outcomes, tallies, strict=True)
-        page = [row_result(position, stored, tally) for position, stored, tally in ended if stored]
+        found = await _results(store, job_id, first, min(first + size, stop))
+        page = [result for result in found if result.status != "pending"]
         if with_inputs:
             inputs = await store.load_rows(job_id, [result.position for result in page])
             for result, (stored, _) in zip(page, inputs, strict=True):

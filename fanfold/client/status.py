@@ -103,6 +103,11 @@ async def find_job(store: Store, job_id: str) -> JobRecord:
     return record
 
 
+def is_settled(record: JobRecord) -> bool:
+    """Whether its bill is final for now: no row is held, and no call but a provider batch's is in flight."""
+    return not record.running and (not record.in_flight or bool(record.batch_asks))
+
+
 async def live_runners(store: Store) -> list[dict[str, Any]]:
     return [codec.decode(report) for report in await store.runners()]
 

@@ -32,6 +32,8 @@ class Job:
     attempts: int = DEFAULT_ATTEMPTS
     live_drivers: Mapping[str, Driver] = field(default_factory=dict)
     """Drivers by name for a graph's own base URLs. Embedded only, and never stored."""
+    may_add: Callable[[str], bool] = lambda _: True
+    """Whether the answers can have a field of this name."""
     has_reduce: bool = False
     included: tuple[str, ...] = ()
     """The files that the job file names, which no output may overwrite."""

@@ -234,6 +234,7 @@ def _load(data: Any, path: Path | None, model: str | None, values: Mapping[str, 
         mermaid=partial(draw, spec),
         query=file.query,
         attempts=file.retry.attempts if file.retry else DEFAULT_ATTEMPTS,
+        may_add=prepared.data_may_have,
         has_reduce="reduce" in spec,
         included=tuple(map(str, included.paths)),
     )

@@ -54,7 +54,7 @@ class PreparedJob(ABC):
         self, run: Run, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool
     ) -> WorkflowResult: ...
 
-    def _data_may_have(self, name: str) -> bool:
+    def data_may_have(self, name: str) -> bool:
         if self.spec["workflow"] == "concat" and "combine" not in self.spec:
             return False  # Its data is a list.
         output = self.spec.get("output")
@@ -76,7 +76,7 @@ class PreparedJob(ABC):
             # A document's text is not read until its row runs.
             fields = {"id": row.id, "text": "", "pages": []} if is_document else row.fields
             self._check(row.id, fields, is_document=is_document)
-            if self._by and find_key({"id": row.id, **fields}, self._by) is None and not self._data_may_have(self._by):
+            if self._by and find_key({"id": row.id, **fields}, self._by) is None and not self.data_may_have(self._by):
                 raise InputError(f"reduce.by: {no_such_field(fields, self._by)}")
         except InputError as error:
             raise InputError(f"{row.origin}: {error}") from None

@@ -28,7 +28,7 @@ def read_declared(path: Path) -> dict[str, Definition]:
                 raise InputError("give it keys, such as `job` and `cron`.")
             if "folder" in keys:
                 raise InputError("unknown key 'folder'. Name what to read under `input`.")
-            definitions[name] = Definition.parse({**keys, "folder": path.absolute().parent})
+            definitions[name] = Definition.checked({**keys, "folder": path.absolute().parent})
         except InputError as error:
             raise InputError(f"{path}, schedule '{name}': {error}") from None
     return definitions

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from pathlib import Path
 
 from fanfold.core.errors import InputError, suggest
-from fanfold.documents.read.rows import ReadReport
+from fanfold.core.options import Destination
 from fanfold.documents.remote import is_url
-from fanfold.documents.write.output import check_output
 from fanfold.documents.write.patterns import PLACEHOLDER as RECORD_PLACEHOLDER
 from fanfold.schedules.state import Schedule
 
@@ -40,20 +38,11 @@ def fill(template: str, schedule: Schedule, slot: float, job: str) -> str:
     return schedule.definition.locate(_PLACEHOLDER.sub(value, template))
 
 
-def check_destinations(schedule: Schedule, slot: float, report: ReadReport) -> None:
-    definition, taken = schedule.definition, list(report.inputs)
-    if definition.out is not None:
-        check_output(path := _stand_in(definition.out, schedule, slot), report)
-        taken.append(path)
-    if definition.reduce_out is not None:
-        if found := RECORD_PLACEHOLDER.search(definition.reduce_out):
-            raise InputError(f"{definition.reduce_out}: --reduce-out is one file, so it cannot hold {found[0]}.")
-        target = Path(_stand_in(definition.reduce_out, schedule, slot))
-        if target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK):
-            raise InputError(f"{target}: cannot write there. Choose a file in a folder that exists for --reduce-out.")
-        for other in taken:
-            if target.resolve().is_relative_to(Path(other).resolve()):
-                raise InputError(f"{target}: this is {other}, or lies within it. Choose another path for --reduce-out.")
+def stand_ins(schedule: Schedule, slot: float) -> Destination:
+    """The paths to check before a run."""
+    definition = schedule.definition
+    out, reduce_out = (path and _stand_in(path, schedule, slot) for path in (definition.out, definition.reduce_out))
+    return Destination(out=out, keep=definition.keep, reduce_out=reduce_out)
 
 
 def _stand_in(template: str, schedule: Schedule, slot: float) -> str:

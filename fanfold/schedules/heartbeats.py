@@ -7,8 +7,8 @@ import socket
 import time
 from typing import NamedTuple
 
+from fanfold.client.deployment import Deployment
 from fanfold.core import codec
-from fanfold.store.interface import Store
 
 _TABLE = "schedulers"
 _FORGOTTEN_SECONDS = 3600
@@ -22,18 +22,18 @@ class Heartbeat(NamedTuple):
     """When the slowest of its runs last read or wrote anything."""
 
 
-async def send_heartbeat(store: Store, scheduler: str, progressed: float) -> None:
+async def send_heartbeat(client: Deployment, scheduler: str, progressed: float) -> None:
     beat = Heartbeat(socket.gethostname(), os.getpid(), time.time(), progressed)
-    await store.put_record(_TABLE, scheduler, codec.encode(beat))
+    await client.records(_TABLE).put(scheduler, codec.encode(beat))
 
 
-async def end_heartbeats(store: Store, scheduler: str) -> None:
-    await store.put_record(_TABLE, scheduler, b"")
+async def end_heartbeats(client: Deployment, scheduler: str) -> None:
+    await client.records(_TABLE).put(scheduler, b"")
 
 
-async def live_schedulers(store: Store, lease_seconds: float) -> list[Heartbeat]:
-    beats = {name: Heartbeat(*codec.decode(stored)) async for name, stored in store.scan_records(_TABLE)}
+async def live_schedulers(client: Deployment) -> list[Heartbeat]:
+    beats = {name: Heartbeat(*codec.decode(stored)) async for name, stored in client.records(_TABLE).scan()}
     for name, beat in beats.items():
         if beat.time < time.time() - _FORGOTTEN_SECONDS:
-            await end_heartbeats(store, name)
-    return [beat for beat in beats.values() if beat.time > time.time() - lease_seconds]
+            await end_heartbeats(client, name)
+    return [beat for beat in beats.values() if beat.time > time.time() - client.settings.lease_seconds]

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.client.connection import AsyncClient
-from fanfold.client.status import read_status
+from fanfold.client.errand import Errand
 from fanfold.core import codec
 from fanfold.core.errors import InputError, JobNotFound
-from fanfold.documents.read.rows import ReadReport
+from fanfold.documents.write.output import keeps_other_rows
 from fanfold.schedules.definition import Definition, check_name
 from fanfold.schedules.destinations import fill
-from fanfold.schedules.errand import Errand
 from fanfold.schedules.heartbeats import live_schedulers
 from fanfold.schedules.runs import prepare
 from fanfold.schedules.seen import SeenRows
@@ -44,8 +43,7 @@ class Schedules:
 
     def __init__(self, client: AsyncClient, clock: Callable[[], float] = time.time) -> None:
         self._client = client
-        self._store = client._store
-        self._table = ScheduleTable(self._store)
+        self._table = ScheduleTable(client)
         self._clock = clock
 
     async def add(
@@ -61,7 +59,7 @@ class Schedules:
 
         `options` are the fields of `Definition`, such as cron, every, timezone, only_new, budget and out.
         """
-        definition = Definition.parse({"folder": Path.cwd(), **options, "job": job, "input": inputs})
+        definition = Definition.checked({"folder": Path.cwd(), **options, "job": job, "input": inputs})
         schedule, notes = await self._checked(name, definition, replace=replace)
         await self._keep(schedule, from_now=definition.from_now, replace=replace)
         return {**await self.get(name), "notes": notes}
@@ -85,14 +83,24 @@ class Schedules:
         return await self._describe(await self._table.change(name, lambda each: setattr(each, "triggered", True)))
 
     async def remove(self, name: str) -> dict[str, Any]:
-        """Also forgets which rows were seen. Its jobs stay, and one that is running goes on, with no output written."""
-        while not await self._table.delete(schedule := await self._table.find(name)):
+        """Also forgets which rows were seen. Its jobs stay, and a run that is under way goes on to its end."""
+        while (notes := await self._remove(schedule := await self._table.find(name))) is None:
             pass
-        await SeenRows(self._store, schedule.id).forget()
-        return await self._describe(schedule)
+        return {**await self._describe(schedule), "notes": notes}
+
+    async def _remove(self, schedule: Schedule) -> builtins.list[str] | None:
+        """Gives sentences, or None if the schedule has changed meanwhile."""
+        if not await self._table.remove(schedule):
+            return None
+        await SeenRows(self._client, schedule.id).forget()
+        return [
+            f"Job {run.job} goes on, and a scheduler will still write its output. To stop it: fanfold cancel {run.job}"
+            for run in schedule.runs
+            if run.job
+        ]
 
     async def has_scheduler(self) -> bool:
-        return bool(await live_schedulers(self._store, self._client.settings.lease_seconds))
+        return bool(await live_schedulers(self._client))
 
     async def declare(self, source: str, definitions: Mapping[str, Definition]) -> builtins.list[str]:
         """Make the schedules of a file what it says now, once all that changed are checked. Gives sentences."""
@@ -111,10 +119,13 @@ class Schedules:
                 told += [f"Schedule '{name}' is {'changed' if old else 'added'}.", *notes]
         for schedule, from_now in changed:
             await self._keep(schedule, from_now=from_now, replace=True)
-        for old in present.values():
-            if old.declared_in == source and old.name not in definitions and await self._table.delete(old):
-                await SeenRows(self._store, old.id).forget()
-                told.append(f"Schedule '{old.name}' is removed, since the file no longer declares it.")
+        for name in present:
+            old = present.get(name)
+            while old and old.declared_in == source and old.name not in definitions:
+                if (left := await self._remove(old)) is not None:
+                    told += [f"Schedule '{old.name}' is removed, since the file no longer declares it.", *left]
+                    break
+                old = await self._table.latest(old)
         return told
 
     async def _checked(
@@ -123,30 +134,27 @@ class Schedules:
         check_name(name)
         if not replace and await self._table.get(name):
             raise _taken(name)
-        now, report, errand = self._clock(), ReadReport(), Errand()
+        now, errand = self._clock(), Errand()
         schedule = Schedule(name=name, id=secrets.token_hex(6), definition=definition, after=now)
         schedule.paused = definition.paused
-
-        def check() -> builtins.list[str]:
-            submission = prepare(self._client, schedule, now, report, errand, None)
-            errand.call(submission.open)
-            errand.call(submission.abandon)
-            for _ in submission.pages():
-                pass
-            if definition.budget is not None and definition.input and submission.job.has_reduce:
-                return [*submission.notes, _PARTLY_REDUCED]
-            return submission.notes
-
-        notes = await errand.run(check)
+        draft = await errand.run(lambda: prepare(self._client, schedule, now, errand))
+        notes = draft.check_models() + await self._client.warnings()
+        await draft.read_through()
+        if definition.budget is not None and definition.input and draft.job.has_reduce:
+            notes.append(_PARTLY_REDUCED)
         if len(codec.encode(definition.model_dump())) > _MOST_BYTES:
             raise InputError("A schedule's paths and values may take up to 1 MB. Use a folder, or {file: PATH}.")
-        if definition.out and definition.remembers_rows:
+        if (
+            definition.out
+            and definition.remembers_rows
+            and not keeps_other_rows(fill(definition.out, schedule, now, "JOB"))
+        ):
             # Besides its slots, a run can be triggered at any moment.
             slots = list(itertools.islice(definition.timing.slots_after(now), _NEXT_TIMES))
             moments = {*slots, slots[0] + 1, slots[0] + _DAY}
             if len({fill(definition.out, schedule, moment, repr(moment)) for moment in moments}) < len(moments):
                 notes.append(_OVERWRITTEN)
-        return schedule, [*report.notes, *notes]
+        return schedule, [*draft.report.notes, *notes]
 
     async def _keep(self, new: Schedule, *, from_now: bool, replace: bool) -> None:
         """A schedule that replaces another takes over its runs, its results and its record of rows."""
@@ -154,7 +162,7 @@ class Schedules:
             if (old := await self._table.get(new.name)) and not replace:
                 raise _taken(new.name)
             schedule = self._merged(old, new) if old else new
-            seen = SeenRows(self._store, schedule.id, new.definition.id_column)
+            seen = SeenRows(self._client, schedule.id, new.definition.id_column)
             if old and old.definition.only_new and not new.definition.only_new:
                 await seen.forget()
             if from_now:
@@ -169,8 +177,8 @@ class Schedules:
             await seen.forget()
 
     async def _count_as_seen(self, definition: Definition, seen: SeenRows) -> None:
-        errand, on_cluster = Errand(), self._store.on_cluster
-        await errand.run(lambda: seen.count_as_seen(definition.read(ReadReport(), on_cluster=on_cluster) or (), errand))
+        errand, settings = Errand(), self._client.settings
+        await errand.run(lambda: seen.count_as_seen(definition.draft(settings, errand).rows or (), errand))
 
     def _merged(self, old: Schedule, new: Schedule) -> Schedule:
         merged = old.model_copy(update={"definition": new.definition, "declared_in": new.declared_in}, deep=True)
@@ -218,7 +226,7 @@ class Schedules:
         """`reason` is why it holds later slots back, if it does."""
         slot = schedule.definition.timing.local(run.slot).isoformat(timespec="seconds")
         try:
-            status = await read_status(self._store, run.job, with_result=False)
+            status = await self._client.job(run.job).status(with_result=False)
         except JobNotFound:
             return {"slot": slot, "job": None, "status": "starting", "rows": None, "reason": ""}
         reason = ""

@@ -12,21 +12,20 @@ A scheduler may be killed or frozen between any two writes, and another goes on 
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from fanfold.client.connection import AsyncClient
-from fanfold.client.results import RowResult, reduced_text
-from fanfold.client.status import JobStatus, read_status, timestamp
+from fanfold.client.destination import write_reduced
+from fanfold.client.draft import Draft
+from fanfold.client.errand import Errand
+from fanfold.client.status import JobStatus, timestamp
 from fanfold.client.submission import Submission
 from fanfold.core.errors import InputError, JobNotFound, StoreError
-from fanfold.documents.read.rows import ReadReport, Row
-from fanfold.documents.write.output import open_output, write_text
-from fanfold.schedules.destinations import check_destinations, fill, make_folders
-from fanfold.schedules.errand import Errand
+from fanfold.schedules.destinations import fill, make_folders, stand_ins
 from fanfold.schedules.seen import SeenRows
 from fanfold.schedules.state import CUT_SHORT, NOTHING_NEW, Run, Schedule, ScheduleTable
 from fanfold.store.types import FINISHED, JobRecord
@@ -50,45 +49,24 @@ def has_ended(job: JobRecord) -> bool:
     return job.status in FINISHED or (job.status == "paused" and job.reason_kind == "budget")
 
 
-def prepare(
-    client: AsyncClient, schedule: Schedule, slot: float, report: ReadReport, errand: Errand, seen: SeenRows | None
-) -> Submission:
-    """On the errand's thread: load and check the job of one slot. With `seen`, it takes only the other rows."""
-    definition, store = schedule.definition, client._store
-    job = dataclasses.replace(definition.load(client.settings, on_cluster=store.on_cluster), name=schedule.name)
-    if definition.reduce_out and not job.has_reduce:
-        raise InputError("--reduce-out: the job has no `reduce` step.")
-    rows = definition.read(report, on_cluster=store.on_cluster)
-    report.inputs.append(definition.locate(definition.job))
-    check_destinations(schedule, slot, report)
-
-    def chosen() -> Iterator[Row]:
-        assert rows is not None
-        limit = definition.limit if definition.only_new else None
-        yield from seen.unseen(errand.watch(rows), submission.id, limit, errand) if seen else errand.watch(rows)
-
-    submission = Submission(
-        store,
-        client.settings,
-        job,
-        None if rows is None else chosen(),
-        definition.run_options,
-        distinct=f"{schedule.id} {slot!r}",
-    )
-    submission.carry = definition.keep
+def prepare(client: AsyncClient, schedule: Schedule, slot: float, errand: Errand) -> Draft:
+    """On the errand's thread: load and check the job of one slot."""
+    definition = schedule.definition
+    draft = definition.draft(client.settings, errand)
+    draft.name, draft.distinct = schedule.name, f"{schedule.id} {slot!r}"
+    draft.write_to(stand_ins(schedule, slot))
     if definition.budget is not None and not definition.cache:
         # The answers of rows that a budget left half done must reach the next run, and no run after it has caught up.
-        submission.options = dataclasses.replace(submission.options, cache=True)
-        submission.cache_scope = f"{schedule.id} {schedule.cut_short_since or slot!r}"
-    return submission
+        draft.options = draft.options.changed(cache=True)
+        draft.cache_scope = f"{schedule.id} {schedule.cut_short_since or slot!r}"
+    return draft
 
 
 class SlotRun:
     def __init__(self, client: AsyncClient, schedule: Schedule, slot: float, clock: Callable[[], float]) -> None:
         self.errand = Errand()
         self._client = client
-        self._store = client._store
-        self._table = ScheduleTable(self._store)
+        self._table = ScheduleTable(client)
         self._schedule = schedule
         self._slot = slot
         self._clock = clock
@@ -97,7 +75,7 @@ class SlotRun:
     async def advance(self) -> None:
         """Do whatever the run is ready for. Raises Superseded."""
         run = await self._read()
-        job = await self._store.job(run.job) if run.job else None
+        job = await self._client.record(run.job) if run.job else None
         if job is None and run.sealed:
             await self._close(run.job, "failed", "Its job was deleted before the output was written.", job=run.job)
         elif job is None:
@@ -114,64 +92,61 @@ class SlotRun:
         if not await self._table.save(self._schedule):
             raise Superseded
         if run.disowned:
-            await self._store.delete_job(run.disowned)
+            await self._client.discard(run.disowned)
+        if self._schedule.is_removed:
+            await self._close("", "cancelled", "The schedule was removed before this run had started.")
+            return
         if run.tries > _MOST_TRIES:
             await self._close("", "failed", f"A scheduler was stopped {_MOST_TRIES} times while it started this run.")
             return
-        seen, report = self._seen(), ReadReport()
-        try:
-            submission = await self.errand.run(lambda: self._stage(seen, report))
-        except Exception as error:
-            # Not even a fault of our own may stop the other schedules, or bring this slot round for ever.
-            if not isinstance(error, InputError | StoreError):
-                log.exception("The run could not start.", extra=self._where)
-            await self._close("", "failed", str(error) or repr(error))
-            return
-        for note in report.notes:
-            log.info("%s", note, extra=self._where)
-        if submission.total or not self._schedule.definition.only_new:
-            await self._seal(submission, seen.given_up)
-        else:
-            await submission.abandon()
-            await self._close("", NOTHING_NEW, "", givenUp=seen.given_up)
+        seen = self._seen()
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                draft = await self.errand.run(lambda: self._draft(seen))
+                submission = await stack.enter_async_context(Submission(self._client, draft))
+            except Exception as error:
+                # Not even a fault of our own may stop the other schedules, or bring this slot round for ever.
+                if not isinstance(error, InputError | StoreError):
+                    log.exception("The run could not start.", extra=self._where)
+                await self._close("", "failed", str(error) or repr(error))
+                return
+            self._tell(draft.report.notes)
+            if draft.total or not self._schedule.definition.only_new:
+                await self._seal(submission, seen.given_up)
+            else:
+                await self._close("", NOTHING_NEW, "", givenUp=seen.given_up)
 
-    def _stage(self, seen: SeenRows, report: ReadReport) -> Submission:
-        remembered = seen if self._schedule.definition.remembers_rows else None
-        submission = prepare(self._client, self._schedule, self._slot, report, self.errand, remembered)
-        try:
-            self.errand.call(submission.open)
-            for page in submission.pages():
-                self.errand.call(submission.put, page)
-        except Exception:
-            self.errand.call(self._client._abandon, submission)
-            raise
-        return submission
+    def _draft(self, seen: SeenRows) -> Draft:
+        definition, draft = self._schedule.definition, prepare(self._client, self._schedule, self._slot, self.errand)
+        if definition.remembers_rows:
+            limit = definition.limit if definition.only_new else None
+            draft.rows = seen.unseen(draft.rows or (), draft.id, limit, self.errand)
+        return draft
 
     async def _seal(self, submission: Submission, given_up: int) -> None:
+        draft = submission.draft
+        await self._update("", job=draft.id, given_up=given_up)
         try:
-            await self._update("", job=submission.id, given_up=given_up)
-            handle = await self._client._seal(submission)
-        except Superseded:
-            await submission.abandon()
-            raise
+            handle = await submission.seal()
         except InputError as error:
-            await self._client._abandon(submission)
-            await self._close(submission.id, "failed", str(error))
+            await self._close(draft.id, "failed", str(error))
         else:
-            await self._update(submission.id, job=handle.id, sealed=True)
-            log.info("Started job %s. Rows: %s.", handle.id, f"{submission.total:,}", extra=self._where)
+            await self._update(draft.id, job=handle.id, sealed=True)
+            log.info("Started job %s. Rows: %s.", handle.id, f"{draft.total:,}", extra=self._where)
 
     # Finishing
 
     async def _finish(self, job: JobRecord) -> None:
+        handle, began = self._client.job(job.id), time.monotonic()
         if job.status == "paused":
-            await self._store.cancel_job(job.id, BUDGET_REACHED)
-        began = time.monotonic()
+            # It may have been resumed meanwhile, and have ended.
+            with contextlib.suppress(InputError):
+                await handle.cancel(BUDGET_REACHED)
         try:
-            status = await read_status(self._store, job.id)
+            status = await handle.status()
             if status.status not in FINISHED:
                 return
-            written = await self.errand.run(lambda: self._deliver(status))
+            written = await self._deliver(status)
         except JobNotFound:
             await self._update(job.id, sealed=True)
         except (Superseded, StoreError):
@@ -190,51 +165,53 @@ class SlotRun:
             facts = {"job": job.id, "rows": status.rows._asdict(), "cost": status.cost, "out": written}
             await self._close(job.id, outcome, reason, **facts)
 
-    def _deliver(self, status: JobStatus) -> str | None:
-        """On the errand's thread. Gives the path that was written."""
-        definition, seen, written = self._schedule.definition, self._seen(), None
+    async def _deliver(self, status: JobStatus) -> str | None:
+        """Gives the path that was written."""
+        definition, errand, written = self._schedule.definition, self.errand, None
         ran_out, is_cut_short = status.status != "cancelled", status.reason == BUDGET_REACHED
         is_kept = definition.only_new or is_cut_short
         if definition.out and (ran_out or (is_kept and status.rows.ok + status.rows.failed)):
-            self._write(status.id, written := self._path(definition.out, status.id))
+            written = await self._path(definition.out, status.id)
+            # A scheduler that was frozen meanwhile must not replace a later run's output.
+            notes = await self._client.job(status.id).write(
+                written,
+                keep=definition.keep or (),
+                adding=definition.remembers_rows,
+                last_check=self._read,
+                errand=errand,
+            )
+            self._tell(notes)
         if definition.reduce_out and status.metadata.get("reduced"):
-            path = self._path(definition.reduce_out, status.id)
-            write_text(path, reduced_text(status, path))
-        self.errand.call(self._read)
-        if is_kept:
-            seen.enter_job(status.id, self.errand)
+            path = await self._path(definition.reduce_out, status.id)
+            self._tell(await errand.run(lambda: write_reduced(status, path)))
+        await self._read()
+        if is_kept and not self._schedule.is_removed:
+            await self._seen().enter(status.id, errand.advance)
         elif ran_out:
-            self.errand.call(seen.forget)
+            await self._seen().forget()
         return written
 
-    def _path(self, template: str, job: str) -> str:
-        make_folders(path := fill(template, self._schedule, self._slot, job))
+    async def _path(self, template: str, job: str) -> str:
+        path = fill(template, self._schedule, self._slot, job)
+        await self.errand.run(lambda: make_folders(path))
         return path
 
-    def _write(self, job: str, path: str) -> None:
-        keep = self._schedule.definition.keep
-        pages = self._client.job(job)._pages(with_inputs=bool(keep))
-        with open_output(path, carry=keep) as output:
-            while (page := self.errand.call(_next_page, pages)) is not None:
-                for result in page:
-                    output.write(result.to_json(), result.input)
-            # A scheduler that was frozen meanwhile must not replace a later run's output.
-            self.errand.call(self._read)
-        for note in output.notes:
+    def _tell(self, notes: list[str]) -> None:
+        for note in notes:
             log.info("%s", note, extra=self._where)
 
     # The run's record
 
     def _seen(self) -> SeenRows:
-        return SeenRows(self._store, self._schedule.id, self._schedule.definition.id_column)
+        return SeenRows(self._client, self._schedule.id, self._schedule.definition.id_column)
 
     def _local(self, instant: float) -> str:
         return self._schedule.definition.timing.local(instant).isoformat(timespec="seconds")
 
     async def _read(self, job: str | None = None) -> Run:
         """The run as it is now, which must still name this `job`."""
-        schedule = await self._table.get(self._schedule.name)
-        run = schedule.run(self._slot) if schedule and schedule.id == self._schedule.id else None
+        schedule = await self._table.latest(self._schedule)
+        run = schedule.run(self._slot) if schedule else None
         if schedule is None or run is None or job not in (None, run.job):
             raise Superseded
         self._schedule = schedule
@@ -265,7 +242,3 @@ class SlotRun:
         counts = facts.get("rows") and "Rows: {ok:,} ok, {failed:,} failed, of {total:,}.".format_map(facts["rows"])
         told = (f"Run ended: {status}.", reason, counts, facts.get("out") and f"Wrote {facts['out']}")
         log.log(level, "%s", " ".join(filter(None, told)), extra=self._where)
-
-
-async def _next_page(pages: AsyncIterator[list[RowResult]]) -> list[RowResult] | None:
-    return await anext(pages, None)

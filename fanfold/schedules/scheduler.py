@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from fanfold.client.connection import AsyncClient
-from fanfold.client.handle import AsyncJobHandle
+from fanfold.client.status import is_settled
 from fanfold.core.errors import StoreError
 from fanfold.schedules.beat import Beat
 from fanfold.schedules.heartbeats import end_heartbeats, send_heartbeat
@@ -30,8 +30,7 @@ class Scheduler:
     def __init__(self, client: AsyncClient, clock: Callable[[], float] = time.time) -> None:
         self._id = secrets.token_hex(6)
         self._client = client
-        self._store = client._store
-        self._table = ScheduleTable(self._store)
+        self._table = ScheduleTable(client)
         self._clock = clock
         self._beat = Beat(clock)
         self._lease_seconds = client.settings.lease_seconds
@@ -39,22 +38,22 @@ class Scheduler:
 
     async def serve(self, stop: asyncio.Event, on_ready: Callable[[], None] = lambda: None) -> None:
         """Work until `stop` is set, then give the runs in hand a while to be started or written."""
-        await send_heartbeat(self._store, self._id, time.time())
+        await send_heartbeat(self._client, self._id, time.time())
         on_ready()
-        with self._store.waiting_out_outages():
+        with self._client.waiting_out_outages():
             looking, stopping = asyncio.create_task(self._keep_looking()), asyncio.create_task(stop.wait())
             try:
                 await asyncio.wait([looking, stopping], return_when=asyncio.FIRST_COMPLETED)
                 if looking.done():
                     looking.result()
                 looking.cancel()
-                if not self._store.outage:
+                if not self._client.outage:
                     await self.settle(self._client.settings.grace_seconds)
             finally:
                 for task in (looking, stopping, *(task for _, task in self._working.values())):
                     task.cancel()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(end_heartbeats(self._store, self._id), 1)
+                await asyncio.wait_for(end_heartbeats(self._client, self._id), 1)
 
     async def look(self) -> float:
         """Claim the slots that are due, and take up the runs that need something. Gives the seconds to wait."""
@@ -62,9 +61,10 @@ class Scheduler:
             if task.done():
                 del self._working[duty]
                 task.result()
-        schedules = await self._table.all()
+        schedules, removed = await asyncio.gather(self._table.all(), self._table.all(removed=True))
         due, delay = self._beat.look(schedules)
         await asyncio.gather(*(self._tend(schedule, schedule.name in due) for schedule in schedules))
+        await asyncio.gather(*(self._tend(schedule, False) for schedule in removed))
         return delay
 
     async def settle(self, timeout: float | None = None) -> None:
@@ -78,26 +78,25 @@ class Scheduler:
             delay = await self.look()
             if time.monotonic() - last_heartbeat > self._lease_seconds / _HEARTBEATS_PER_LEASE:
                 progressed = min((run.errand.progressed for run, _ in self._working.values()), default=time.time())
-                await send_heartbeat(self._store, self._id, progressed)
+                await send_heartbeat(self._client, self._id, progressed)
                 last_heartbeat = time.monotonic()
             await asyncio.sleep(delay)
 
     async def _tend(self, schedule: Schedule, is_due: bool) -> None:
-        jobs = [await self._store.job(run.job) if run.job else None for run in schedule.runs]
+        jobs = [await self._client.record(run.job) if run.job else None for run in schedule.runs]
         for run, job in zip(schedule.runs, jobs, strict=True):
             if await self._needs_work(run, job):
                 self._take_up(schedule, run)
-        if is_due or schedule.triggered:
+        if (is_due or schedule.triggered) and not schedule.is_removed:
             await self._claim(schedule, jobs, is_due)
 
     async def _needs_work(self, run: Run, job: JobRecord | None) -> bool:
         if job is None:
             return True
-        if await self._client._keep_running(job) or not has_ended(job):
+        if await self._client.keep_running(job) or not has_ended(job):
             return not run.sealed and not has_ended(job)
-        if not AsyncJobHandle._is_settled(job):
-            # With no worker left, nobody else would find that the calls in flight are lost.
-            await self._store.reap(self._lease_seconds)
+        if not is_settled(job):
+            await self._client.find_lost_calls()
             return False
         return run.not_before <= self._clock()
 
@@ -141,12 +140,12 @@ class Scheduler:
     async def _in_turn(self, duty: str, run: SlotRun) -> None:
         """The turn only saves work. That a slot has one job rests on the run's record alone."""
         seconds = self._lease_seconds / _TURNS_PER_LEASE
-        if not await self._store.take_turn(duty, self._id, seconds):
+        if not await self._client.take_turn(duty, self._id, seconds):
             return
         work = asyncio.create_task(run.advance())
         try:
             while not (await asyncio.wait([work], timeout=seconds / _RENEWALS_PER_TURN))[0]:
-                await self._store.take_turn(duty, self._id, seconds)
+                await self._client.take_turn(duty, self._id, seconds)
             work.result()
         except Superseded:
             pass
@@ -155,4 +154,4 @@ class Scheduler:
             await asyncio.sleep(seconds / 2)
         finally:
             work.cancel()
-        await self._store.take_turn(duty, self._id, 0)
+        await self._client.take_turn(duty, self._id, 0)

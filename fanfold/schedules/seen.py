@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from fanfold.client.results import result_pages
+from fanfold.client.connection import AsyncClient
+from fanfold.client.errand import Errand
 from fanfold.core import codec
 from fanfold.documents.read.rows import Row
-from fanfold.schedules.errand import Errand
-from fanfold.store.interface import Store
 
 MOST_FAILED_RUNS = 3
 _MANIFEST = "manifest"
@@ -24,7 +23,7 @@ Mark = tuple[str, str]
 """A row's lasting name, and the digest of its content."""
 
 
-class _Entry(NamedTuple):
+class _Sighting(NamedTuple):
     digest: str = ""
     failures: int = 0
     job: str = ""
@@ -32,11 +31,11 @@ class _Entry(NamedTuple):
 
 
 class SeenRows:
-    def __init__(self, store: Store, schedule_id: str, id_column: str | None = None) -> None:
+    def __init__(self, client: AsyncClient, schedule_id: str, id_column: str | None = None) -> None:
         self.given_up = 0
         """The rows that `unseen` has left out because they keep failing."""
-        self._store = store
-        self._table = f"seen:{schedule_id}"
+        self._client = client
+        self._table = client.records(f"seen:{schedule_id}")
         self._id_column = (id_column or "id").strip().casefold()
 
     def unseen(self, rows: Iterable[Row], job: str, limit: int | None, errand: Errand) -> Iterator[Row]:
@@ -55,40 +54,35 @@ class SeenRows:
     def count_as_seen(self, rows: Iterable[Row], errand: Errand) -> None:
         """On the errand's thread."""
         for page in _pages(rows):
-            errand.call(self._put, {name: _Entry(digest) for name, digest in map(self._mark, page)})
+            errand.call(self._put, {name: _Sighting(digest) for name, digest in map(self._mark, page)})
 
-    async def enter(self, job: str, first: int) -> bool:
-        """Enter the ended rows of the manifest's page that starts at `first`. False if there is no such page."""
-        if not (stored := await self._store.get_record(_MANIFEST, str(first), job=job)):
-            return False
-        marks = codec.decode(stored)
-        earlier, entries = await self._get(marks), {}
-        async for page in result_pages(self._store, job, first, first + len(marks)):
-            for result in page:
-                (name, digest), entry = marks[result.position - first], earlier[result.position - first]
-                if result.status == "ok":
-                    entries[name] = _Entry(digest)
-                elif entry.job != job:
-                    entries[name] = _Entry(digest, 1 + entry.failures * (entry.digest == digest), job)
-        await self._put(entries)
-        return True
-
-    def enter_job(self, job: str, errand: Errand) -> None:
-        """On the errand's thread."""
-        first = 0
-        while errand.call(self.enter, job, first):
+    async def enter(self, job: str, on_progress: Callable[[], None]) -> None:
+        """Enter the ended rows of a job's manifest."""
+        manifest, first = self._client.records(_MANIFEST, job=job), 0
+        while stored := await manifest.get(str(first)):
+            marks = codec.decode(stored)
+            earlier, sightings = await self._get(marks), {}
+            async for page in self._client.job(job).pages(first, first + len(marks)):
+                for result in page:
+                    (name, digest), last = marks[result.position - first], earlier[result.position - first]
+                    if result.status == "ok":
+                        sightings[name] = _Sighting(digest)
+                    elif last.job != job:
+                        sightings[name] = _Sighting(digest, 1 + last.failures * (last.digest == digest), job)
+            await self._put(sightings)
+            on_progress()
             first += _PAGE_ROWS
 
     async def forget(self) -> None:
-        await self._store.drop_records(self._table)
+        await self._table.drop()
 
     def _wanted(self, rows: Iterable[Row], errand: Errand) -> Iterator[tuple[Row, Mark]]:
         for page in _pages(rows):
             marks = [self._mark(row) for row in page]
-            for row, mark, entry in zip(page, marks, errand.call(self._get, marks), strict=True):
-                if entry.digest != mark[1] or 0 < entry.failures < MOST_FAILED_RUNS:
+            for row, mark, sighting in zip(page, marks, errand.call(self._get, marks), strict=True):
+                if sighting.digest != mark[1] or 0 < sighting.failures < MOST_FAILED_RUNS:
                     yield row, mark
-                elif entry.failures:
+                elif sighting.failures:
                     self.given_up += 1
 
     def _mark(self, row: Row) -> Mark:
@@ -101,16 +95,14 @@ class SeenRows:
         return codec.digest(name), codec.digest(row.fields)
 
     async def _list(self, job: str, first: int, marks: list[Mark]) -> None:
-        await self._store.put_record(_MANIFEST, str(first), codec.encode(marks), job=job)
+        await self._client.records(_MANIFEST, job=job).put(str(first), codec.encode(marks))
 
-    async def _get(self, marks: Sequence[Mark]) -> list[_Entry]:
-        found = await asyncio.gather(*(self._store.get_record(self._table, name) for name, _ in marks))
-        return [_Entry(*codec.decode(stored)) if stored else _Entry() for stored in found]
+    async def _get(self, marks: Sequence[Mark]) -> list[_Sighting]:
+        found = await asyncio.gather(*(self._table.get(name) for name, _ in marks))
+        return [_Sighting(*codec.decode(stored)) if stored else _Sighting() for stored in found]
 
-    async def _put(self, entries: dict[str, _Entry]) -> None:
-        await asyncio.gather(
-            *(self._store.put_record(self._table, name, codec.encode(entry)) for name, entry in entries.items())
-        )
+    async def _put(self, sightings: dict[str, _Sighting]) -> None:
+        await asyncio.gather(*(self._table.put(name, codec.encode(each)) for name, each in sightings.items()))
 
 
 def _pages(rows: Iterable[Row]) -> Iterator[list[Row]]:

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel, Field, PrivateAttr
 
+from fanfold.client.deployment import Deployment
 from fanfold.core import codec
 from fanfold.core.errors import InputError, suggest
 from fanfold.schedules.definition import Definition
-from fanfold.store.interface import Store
 
-_TABLE = "schedules"
+_TABLE, _REMOVED = "schedules", "removed-schedules"
 _RESULTS_KEPT = 10
 NOTHING_NEW, CUT_SHORT = "nothing new", "budget reached"
 
@@ -21,7 +21,7 @@ class ScheduleNotFound(InputError):
     """No schedule has this name."""
 
 
-class Run(BaseModel):
+class Run(BaseModel, extra="allow"):
     """A slot that has been claimed, until its output is written."""
 
     slot: float
@@ -37,13 +37,17 @@ class Run(BaseModel):
     not_before: float = 0.0
 
 
-class Schedule(BaseModel):
+class Schedule(BaseModel, extra="allow"):
+    """Keys that a later version has stored are kept."""
+
     name: str
     id: str
     """Tells it from an earlier schedule of the same name."""
     definition: Definition
     declared_in: str = ""
     paused: bool = False
+    is_removed: bool = False
+    """It is kept, out of sight, only until the output of its runs is written."""
     after: float
     """Every slot up to this instant has been claimed or passed over."""
     triggered: bool = False
@@ -74,16 +78,21 @@ class Schedule(BaseModel):
 
 
 class ScheduleTable:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, client: Deployment) -> None:
+        self._present, self._removed = client.records(_TABLE), client.records(_REMOVED)
 
-    async def all(self) -> list[Schedule]:
-        found = {name: stored async for name, stored in self._store.scan_records(_TABLE)}
-        return [Schedule.decode(found[name]) for name in sorted(found)]
+    async def all(self, *, removed: bool = False) -> list[Schedule]:
+        found = {key: stored async for key, stored in (self._removed if removed else self._present).scan()}
+        return [Schedule.decode(found[key]) for key in sorted(found)]
 
     async def get(self, name: str) -> Schedule | None:
-        stored = await self._store.get_record(_TABLE, name)
+        stored = await self._present.get(name)
         return Schedule.decode(stored) if stored else None
+
+    async def latest(self, schedule: Schedule) -> Schedule | None:
+        """The record as it is now, unless another schedule has taken its place."""
+        stored = await (self._removed.get(schedule.id) if schedule.is_removed else self._present.get(schedule.name))
+        return found if stored and (found := Schedule.decode(stored)).id == schedule.id else None
 
     async def find(self, name: str) -> Schedule:
         if (schedule := await self.get(name)) is None:
@@ -93,14 +102,27 @@ class ScheduleTable:
 
     async def save(self, schedule: Schedule) -> bool:
         """False, with nothing written, if the record has changed since this copy was read."""
-        stored = codec.encode(schedule.model_dump())
-        if not await self._store.put_record(_TABLE, schedule.name, stored, replacing=schedule._stored):
-            return False
-        schedule._stored = stored
-        return True
+        # Defaults are left out, so that an earlier version meets a new key only in a schedule that uses it.
+        stored = codec.encode(schedule.model_dump(exclude_defaults=True))
+        if schedule.is_removed:
+            is_saved = await self._removed.put(schedule.id, stored * bool(schedule.runs), replacing=schedule._stored)
+        else:
+            is_saved = await self._present.put(schedule.name, stored, replacing=schedule._stored)
+        if is_saved:
+            schedule._stored = stored
+        return is_saved
 
-    async def delete(self, schedule: Schedule) -> bool:
-        return bool(await self._store.put_record(_TABLE, schedule.name, b"", replacing=schedule._stored))
+    async def remove(self, schedule: Schedule) -> bool:
+        """False if the record has changed since this copy was read. Runs that have a job are still finished."""
+        if runs := [run for run in schedule.runs if run.job]:
+            # First, so that a crash between the two writes loses no output.
+            left = schedule.model_copy(update={"runs": runs, "is_removed": True})
+            await self._removed.put(left.id, codec.encode(left.model_dump(exclude_defaults=True)))
+        if await self._present.put(schedule.name, b"", replacing=schedule._stored):
+            return True
+        if runs and await self.latest(schedule):
+            await self._removed.put(schedule.id, b"")
+        return False
 
     async def change(self, name: str, edit: Callable[[Schedule], None]) -> Schedule:
         while True:

@@ -14,6 +14,7 @@ from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from fanfold.client.inspection import RowNotFound
 from fanfold.core.errors import InputError, JobNotFound, StoreError
 from fanfold.schedules.manager import ScheduleNotFound
 from fanfold.web import health, jobs, operations, results, rows, schedules
@@ -48,7 +49,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
             return refusal(error.status_code, error.detail, error.headers)
         case RequestValidationError():
             return refusal(400, " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()))
-        case JobNotFound() | ScheduleNotFound():
+        case JobNotFound() | RowNotFound() | ScheduleNotFound():
             return refusal(404, str(error))
         case StoreError():
             return refusal(503, str(error), {"retry-after": "5"})

@@ -5,61 +5,29 @@ from __future__ import annotations
 import asyncio
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field
 from pydantic.alias_generators import to_camel
 from starlette.requests import Request
 
 from fanfold.core.datafile import parse_data
-from fanfold.core.errors import InputError, explain
+from fanfold.core.errors import InputError
+from fanfold.core.options import JobOptions, Limits, Options
 
 
-class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, use_attribute_docstrings=True)
+def _key(name: str) -> str:
+    return "inputs" if name == "values" else to_camel(name)
 
-    def only(self, part: type[Body]) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in part.model_fields}
+
+class Body(Options):
+    model_config = ConfigDict(alias_generator=_key, use_attribute_docstrings=True)
 
 
 Shape = TypeVar("Shape", bound=Body)
 
 
-class Limits(Body):
-    concurrency: int | None = None
-    """The job's queries in flight."""
-    rpm: float | None = None
-    """Requests a minute."""
-    tpm: float | None = None
-    """Tokens a minute."""
-    budget: float | None = None
-    """The job's total, in US dollars."""
-    priority: int | None = None
-    """From -10 to 10. Higher goes first."""
-    max_failure_rate: float | None = None
-    """The job pauses when more than this share of its last 100 rows has failed."""
-    cache: bool | None = None
-    """False reuses no answer of another job."""
-
-
-class Selection(Body):
-    id_column: str | None = None
-    """The field that holds each row's id."""
-    limit: int | None = Field(None, le=2**53)
-    """Only the first rows."""
-    sample: int | None = Field(None, le=2**53)
-    """Only this many rows, chosen at random and the same each time."""
-    ids: list[str | int] | None = None
-    """Only the rows with these ids. In a form, separate them with commas."""
-
-
-class _Submitted(Limits, Selection):
+class _Submitted(JobOptions, Body):
     name: str | None = Field(None, max_length=200)
     """What to call the job in lists, in place of its own name."""
-    model: str | None = None
-    """PROVIDER/MODEL or echo, in place of every model that the job names."""
-    inputs: dict[str, Any] | None = None
-    """Named values, laid over the job's own. In a form, give them as JSON."""
-    batch: bool = False
-    """Use the provider's Batch API."""
 
 
 class NewJob(_Submitted):
@@ -71,21 +39,17 @@ class NewJob(_Submitted):
 
 class UploadedJob(_Submitted):
     job: str = Field(examples=["{model: echo, prompt: Summarise this.}"])
-    """A job file or a graph, as a file or as text."""
+    """A job file or a graph, as a file or as text. Give `inputs` as JSON, and `ids` separated by commas."""
     files: list[Any] = Field([], json_schema_extra={"items": {"type": "string", "format": "binary"}})
     """Tables or documents. Each one's extension tells its format, and a document's name is its id."""
-    encoding: str | None = None
-    """Of text files that are not in UTF-8."""
-    sheet: str | None = None
-    """Of an .xlsx file."""
 
 
-class Resumption(Limits):
+class Resumption(Limits, Body):
     tool_results: dict[str, Any] | None = None
     """The results of pending tool calls, by id."""
 
 
-class Retry(Limits):
+class Retry(Limits, Body):
     query: dict[str, Any] | None = None
     """Query options to change, such as maxTokens."""
 
@@ -108,9 +72,9 @@ def checked(shape: type[Shape], data: Any, *, strict: bool) -> Shape:
     if not isinstance(data, dict):
         raise InputError("The body must be a JSON object.")
     try:
-        return shape.model_validate(data, strict=strict)
-    except ValidationError as error:
-        raise InputError(f"The body: {explain(error, map(to_camel, shape.model_fields))}") from None
+        return shape.parse(data, as_texts=not strict)
+    except InputError as error:
+        raise InputError(f"The body: {error}") from None
 
 
 async def read_json(request: Request, shape: type[Shape]) -> Shape:

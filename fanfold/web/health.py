@@ -9,7 +9,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from fanfold.client.status import live_runners
+from fanfold.client.inspection import Inspector
 from fanfold.core.errors import StoreError
 from fanfold.store.types import JobRecord
 from fanfold.web import shapes
@@ -47,13 +47,12 @@ class Progress:
             return time.monotonic() - self._moved if marks else 0.0
 
     async def _mark(self, record: JobRecord) -> tuple[str, tuple[int, ...]]:
-        tallies = (await self._service.store.usage_by_model(record.id)).values()
-        replies = sum(tally.usage.total_tokens + tally.cache_hits for tally in tallies)
+        replies = await Inspector(self._service, record.id).replies()
         return record.id, (record.ok, record.failed, record.batch_asks, record.tool_asks, replies)
 
     async def verdict(self) -> str:
         still = await self.seconds_still()
-        if still > min(_NO_WORKER_SECONDS, self._stall_seconds) and not await live_runners(self._service.store):
+        if still > min(_NO_WORKER_SECONDS, self._stall_seconds) and not await self._service.runners():
             return "no workers"
         return "stalled" if still > self._stall_seconds else "ok"
 
@@ -71,7 +70,7 @@ async def check_store(service: Served) -> Response:
     """Whether the store answers. Use it to decide whether this server gets requests."""
 
     async def verdict() -> str:
-        await service.store.job_ids(0, 1)
+        await service.job_ids(0, 1)
         return "ok"
 
     return await _answer(verdict())

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
 
+from fanfold.client.deployment import Deployment
 from fanfold.core import codec
-from fanfold.store.interface import Store
 
 KEY_LIFE_SECONDS = 24 * 3600
 # A key is taken once the rows are staged, one write before the job starts. Past this, its server has died.
@@ -28,22 +28,23 @@ class _Use(NamedTuple):
 class IdempotencyKey:
     """Call `earlier_job`. If there is none, stage the rows, `take` the key, seal the job, and `confirm` it."""
 
-    def __init__(self, store: Store, key: str, request_digest: str) -> None:
+    def __init__(self, client: Deployment, key: str, request_digest: str) -> None:
         self.name = codec.digest(key)
-        self._store = store
+        self._client = client
+        self._uses = client.records(_TABLE)
         self._request = request_digest
         self._seen = b""
 
     async def earlier_job(self) -> str | None:
         deadline = time.monotonic() + _WAITING_SECONDS
         while True:
-            self._seen = await self._store.get_record(_TABLE, self.name)
+            self._seen = await self._uses.get(self.name)
             use = _Use(*codec.decode(self._seen)) if self._seen else None
             if use is None or (age := time.time() - use.time) > KEY_LIFE_SECONDS:
                 return None
             if use.request != self._request:
                 raise HTTPException(409, "This Idempotency-Key was used with another body. Use a new key for each job.")
-            if await self._store.job(use.job):
+            if await self._client.record(use.job):
                 return use.job
             if use.is_sealed:
                 raise HTTPException(409, f"The job of this Idempotency-Key, {use.job}, is deleted. Use a new key.")
@@ -64,12 +65,13 @@ class IdempotencyKey:
         await self._replace(b"")
 
     async def _replace(self, value: bytes) -> bool:
-        if is_replaced := bool(await self._store.put_record(_TABLE, self.name, value, replacing=self._seen)):
+        if is_replaced := await self._uses.put(self.name, value, replacing=self._seen):
             self._seen = value
         return is_replaced
 
 
-async def forget_old_keys(store: Store) -> None:
-    async for name, stored in store.scan_records(_TABLE):
+async def forget_old_keys(client: Deployment) -> None:
+    uses = client.records(_TABLE)
+    async for name, stored in uses.scan():
         if time.time() - _Use(*codec.decode(stored)).time > KEY_LIFE_SECONDS:
-            await store.put_record(_TABLE, name, b"", replacing=stored)
+            await uses.put(name, b"", replacing=stored)

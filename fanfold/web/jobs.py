@@ -12,14 +12,15 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from starlette.exceptions import HTTPException
 
 from fanfold.client.handle import AsyncJobHandle
-from fanfold.client.status import find_job
+from fanfold.client.inspection import Inspector
+from fanfold.client.status import is_settled
 from fanfold.core.errors import InputError
+from fanfold.core.options import Limits
 from fanfold.core.usage import to_dollars
 from fanfold.core.values import to_json_value
-from fanfold.engine.host.plan import Plan
 from fanfold.store.types import FINISHED
 from fanfold.web import shapes
-from fanfold.web.bodies import Limits, NewJob, Resumption, Retry, UploadedJob, documented, read_json
+from fanfold.web.bodies import NewJob, Resumption, Retry, UploadedJob, documented, read_json
 from fanfold.web.responses import Json
 from fanfold.web.service import Served, Service
 from fanfold.web.shapes import refusals
@@ -60,9 +61,7 @@ async def list_jobs(
     service: Served, offset: Annotated[int, Query(ge=0, le=10**9)] = 0, limit: Annotated[int, Query(ge=1, le=500)] = 50
 ) -> Response:
     """Newest first, without their outputs."""
-    jobs, later = await asyncio.gather(
-        service.jobs(offset=offset, limit=limit), service.store.job_ids(offset + limit, 1)
-    )
+    jobs, later = await asyncio.gather(service.jobs(offset=offset, limit=limit), service.job_ids(offset + limit, 1))
     return Json({"jobs": [job.to_json() for job in jobs], "next": offset + limit if later else None})
 
 
@@ -75,8 +74,8 @@ async def show_job(
     """The object that `fanfold status --json` prints."""
     deadline = time.monotonic() + wait
     while time.monotonic() < deadline and not service.hosting.is_closing:
-        record = await find_job(service.store, job_id)
-        if record.status != "running" and AsyncJobHandle._is_settled(record):
+        record = await Inspector(service, job_id).record()
+        if record.status != "running" and is_settled(record):
             break
         await asyncio.sleep(0.1)
     return Json((await service.job(job_id).status()).to_json())
@@ -95,7 +94,7 @@ async def _control(
     try:
         await act(handle)
     except InputError as error:
-        if (await find_job(service.store, job_id)).status in impossible_when:
+        if (await Inspector(service, job_id).record()).status in impossible_when:
             raise HTTPException(409, str(error)) from None
         raise
     return Json({**(await handle.status()).to_json(), "notes": handle.notes})
@@ -123,7 +122,7 @@ async def resume_job(request: Request, service: Served, job_id: str) -> Response
     """Go on with a paused job, with new limits or the results of its tool calls."""
     body = await read_json(request, Resumption)
     return await _control(
-        service, job_id, lambda job: job.resume(tool_results=body.tool_results, **body.only(Limits)), {"cancelled"}
+        service, job_id, lambda job: job.resume(tool_results=body.tool_results, **body.given(Limits)), {"cancelled"}
     )
 
 
@@ -134,7 +133,7 @@ async def retry_job(request: Request, service: Served, job_id: str) -> Response:
     """Run the failed rows again, paying only for queries that have no good answer."""
     body = await read_json(request, Retry)
     return await _control(
-        service, job_id, lambda job: job.retry(query=body.query, **body.only(Limits)), {"running", "cancelled"}
+        service, job_id, lambda job: job.retry(query=body.query, **body.given(Limits)), {"running", "cancelled"}
     )
 
 
@@ -147,20 +146,13 @@ async def list_tool_calls(service: Served, job_id: str) -> Response:
 @router.get("/{job_id}/definition", response_model=shapes.Definition)
 async def show_definition(service: Served, job_id: str) -> Response:
     """What the job does, and a graph's nodes and edges."""
-    await find_job(service.store, job_id)
-    spec, picture = Plan.decode(await service.store.spec(job_id)).shared, None
-    if spec["workflow"] == "graph":
-        from fanfold.jobs.graphs import describe_graph_job
-
-        spec, picture = spec["graph"], await asyncio.to_thread(describe_graph_job, spec)
-    return Json(to_json_value({"spec": spec, "picture": picture}))
+    return Json(to_json_value(await Inspector(service, job_id).definition()))
 
 
 @router.get("/{job_id}/timeline", response_model=shapes.Timeline)
 async def show_timeline(service: Served, job_id: str) -> Response:
     """Attempts, tokens and cost from the job's first attempt to its latest, in at most 90 periods."""
-    await find_job(service.store, job_id)
-    if not (stored := await service.store.timeline(job_id)):
+    if not (stored := await Inspector(service, job_id).timeline()):
         return Json({"seconds": _STORED_PERIOD_SECONDS, "periods": []})
     first, span = stored[0][0], stored[-1][0] - stored[0][0]
     seconds = _STORED_PERIOD_SECONDS * math.ceil((span / _STORED_PERIOD_SECONDS + 1) / _MOST_PERIODS)

@@ -15,7 +15,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fanfold.client.status import live_runners
 from fanfold.core.usage import to_dollars
 from fanfold.engine.host.measures import LATENCY_BOUNDS
 from fanfold.web import shapes
@@ -34,9 +33,9 @@ router = APIRouter(tags=["Operations"])
 
 
 async def _overview(service: Service) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    records, runners = await asyncio.gather(service.running_records(), live_runners(service.store))
+    records, runners = await asyncio.gather(service.running_records(), service.runners())
     overview = {
-        "onCluster": service.store.on_cluster,
+        "onCluster": service.on_cluster,
         "runningJobs": len(records),
         "backlogRows": sum(record.ready + record.running for record in records),
         "inFlight": sum(runner["inFlight"] for runner in runners),

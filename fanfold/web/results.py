@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
@@ -11,19 +10,16 @@ from typing import IO, Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from starlette.responses import StreamingResponse
 
-from fanfold.client.results import RowResult
-from fanfold.client.status import find_job
-from fanfold.core import codec
+from fanfold.client.handle import AsyncJobHandle
+from fanfold.client.inspection import Inspector
 from fanfold.core.errors import InputError
+from fanfold.core.options import split_names
 from fanfold.documents import formats
-from fanfold.documents.read.rows import Row
 from fanfold.documents.write import to_json
-from fanfold.documents.write.output import carried, check_carry, open_output
 from fanfold.web.service import Served
 from fanfold.web.shapes import refusals
 
 Format = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
-Pages = AsyncIterator[list[RowResult]]
 
 _MEDIA_TYPES = {
     "jsonl": "application/x-ndjson",
@@ -49,43 +45,23 @@ async def download_results(
     keep: Annotated[str, Query(description="Columns of the input to copy, separated by commas, or * for all.")] = "",
 ) -> Response:
     """The rows that have ended, in input order. The header `Fanfold-Job-Status` tells whether more may follow."""
-    record = await find_job(service.store, job_id)
+    record = await Inspector(service, job_id).record()
     if problem := formats.missing_extra(kind):
         raise InputError(problem)
-    columns = [name.strip() for name in keep.split(",") if name.strip()]
-    if columns and record.total:
-        [(stored, _)] = await service.store.load_rows(job_id, [0])
-        check_carry(columns, Row(0, (stored and codec.decode(stored)["fields"]) or {}, "The first row"))
-    pages = service.job(job_id)._pages(with_inputs=bool(columns))
+    handle, columns = service.job(job_id), split_names(keep)
+    await handle.check_keep(columns)
     headers = {"content-disposition": f'attachment; filename="{job_id}.{kind}"', "fanfold-job-status": record.status}
     if kind == "jsonl":
-        return StreamingResponse(_lines(pages, columns), headers=headers, media_type=_MEDIA_TYPES[kind])
-    file = await asyncio.to_thread(_written, pages, kind, columns, asyncio.get_running_loop())
-    return StreamingResponse(_blocks(file), headers=headers, media_type=_MEDIA_TYPES[kind])
-
-
-async def _lines(pages: Pages, columns: Sequence[str]) -> AsyncIterator[bytes]:
-    def line(result: RowResult) -> bytes:
-        kept = carried(result.input or {}, columns) if columns else None
-        return to_json({**result.to_json(), "input": kept} if kept else result.to_json()) + b"\n"
-
-    async for page in pages:
-        yield b"".join(map(line, page))
-
-
-def _written(pages: Pages, kind: str, columns: Sequence[str], loop: asyncio.AbstractEventLoop) -> IO[bytes]:
-    """A table's columns are known only after its last row. The file has no name left, so it goes when it is closed."""
-
-    async def next_page() -> list[RowResult] | None:
-        return await anext(pages, None)
-
+        return StreamingResponse(_lines(handle, columns), headers=headers, media_type=_MEDIA_TYPES[kind])
+    # A table's columns are known only after its last row. The file has no name left, so it goes when it is closed.
     with tempfile.TemporaryDirectory(prefix="fanfold-results-") as folder:
-        path = Path(folder, f"results.{kind}")
-        with open_output(path, carry=columns) as output:
-            while (page := asyncio.run_coroutine_threadsafe(next_page(), loop).result()) is not None:
-                for result in page:
-                    output.write(result.to_json(), result.input)
-        return path.open("rb")
+        await handle.write(path := Path(folder, f"results.{kind}"), keep=columns)
+        return StreamingResponse(_blocks(path.open("rb")), headers=headers, media_type=_MEDIA_TYPES[kind])
+
+
+async def _lines(handle: AsyncJobHandle, columns: Sequence[str]) -> AsyncIterator[bytes]:
+    async for page in handle.pages(with_inputs=bool(columns)):
+        yield b"".join(to_json(result.to_json(columns)) + b"\n" for result in page)
 
 
 def _blocks(file: IO[bytes]) -> Iterator[bytes]:

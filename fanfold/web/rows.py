@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
-from starlette.exceptions import HTTPException
 
-from fanfold.client.estimate import preview_prompts
-from fanfold.client.results import RowResult, row_result
-from fanfold.client.status import find_job
-from fanfold.core import codec
+from fanfold.client.inspection import Inspector
+from fanfold.client.results import RowResult
 from fanfold.core.values import to_json_value
-from fanfold.store.interface import Store
 from fanfold.web import shapes
 from fanfold.web.responses import Json
 from fanfold.web.service import Served
@@ -22,13 +17,6 @@ from fanfold.web.shapes import refusals
 _EXCERPT_CHARACTERS = 300
 
 router = APIRouter(prefix="/v1/jobs/{job_id}/rows", tags=["Rows"], responses=refusals(400, 404))
-
-
-async def _read_row(store: Store, job_id: str, position: int) -> RowResult:
-    [outcome], [tally] = await asyncio.gather(
-        store.outcomes(job_id, position, position + 1), store.tallies(job_id, position, position + 1)
-    )
-    return row_result(position, outcome, tally)
 
 
 def _summary(row: RowResult, characters: int | None = None) -> dict[str, Any]:
@@ -43,12 +31,6 @@ def _summary(row: RowResult, characters: int | None = None) -> dict[str, Any]:
     }
 
 
-async def _check_position(store: Store, job_id: str, position: int) -> None:
-    total = (await find_job(store, job_id)).total
-    if not 0 <= position < total:
-        raise HTTPException(404, f"Job {job_id} has no row at position {position}. It has {total:,}, counted from 0.")
-
-
 @router.get("", response_model=shapes.RowPage)
 async def list_rows(
     service: Served,
@@ -58,29 +40,18 @@ async def list_rows(
     status: Literal["any", "failed"] = "any",
 ) -> Response:
     """In input order, with each output and error cut to 300 characters."""
-    store = service.store
-    total = (await find_job(store, job_id)).total
-    if status == "failed":
-        positions = await store.failed_rows(job_id, start, total, limit + 1)
-    else:
-        positions = list(range(start, min(start + limit + 1, total)))
-    rows = await asyncio.gather(*(_read_row(store, job_id, position) for position in positions[:limit]))
-    later = positions[limit] if len(positions) > limit else None
+    rows, later = await Inspector(service, job_id).rows(start, limit, only_failed=status == "failed")
     return Json({"rows": [_summary(row, _EXCERPT_CHARACTERS) for row in rows], "next": later})
 
 
 @router.get("/{position}", response_model=shapes.WholeRow)
 async def show_row(service: Served, job_id: str, position: int) -> Response:
     """Its input, output, attempts and usage. A document that travels as bytes is shown by its format and size."""
-    store = service.store
-    await _check_position(store, job_id, position)
-    row, [(stored, _)] = await asyncio.gather(_read_row(store, job_id, position), store.load_rows(job_id, [position]))
-    given: dict[str, Any] = codec.decode(stored) if stored else {"id": row.id, "fields": None}
-    if document := (given["fields"] or {}).get("$document"):
-        given["fields"]["$document"] = {"format": document["format"], "bytes": len(document.get("data", b""))}
+    row = await Inspector(service, job_id).row(position)
+    if row.input and (document := row.input.get("$document")):
+        row.input["$document"] = {"format": document["format"], "bytes": len(document.get("data", b""))}
     details = {
-        "id": given["id"],
-        "input": given["fields"],
+        "input": row.input,
         "data": row.data,
         "partialOutput": row.partial_output,
         "attempts": row.attempts,
@@ -94,5 +65,4 @@ async def show_row(service: Served, job_id: str, position: int) -> Response:
 @router.get("/{position}/prompts", response_model=shapes.Prompts)
 async def show_prompts(service: Served, job_id: str, position: int) -> Response:
     """Prompts are not stored. They are rebuilt from the job and the row, and nothing is sent."""
-    await _check_position(service.store, job_id, position)
-    return Json({"prompts": to_json_value(await preview_prompts(service, job_id, position))})
+    return Json({"prompts": to_json_value(await Inspector(service, job_id).prompts(position))})

@@ -46,5 +46,5 @@ async def trigger_schedule(service: Served, name: str) -> Response:
 
 @router.delete("/{name}", status_code=204)
 async def remove_schedule(service: Served, name: str) -> None:
-    """Also forgets which rows it has seen. Its jobs stay."""
+    """Also forgets which rows it has seen. Its jobs stay, and a run that is under way goes on to its end."""
     await Schedules(service).remove(name)

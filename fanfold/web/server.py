@@ -19,7 +19,7 @@ from fanfold.web.service import Service
 log = logging.getLogger("fanfold")
 
 
-class _Server(uvicorn.Server):
+class _Uvicorn(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """uvicorn would raise the signal again on its way out, before the jobs have drained."""
@@ -52,7 +52,7 @@ async def serve(stop: asyncio.Event, *, host: str, port: int, most_body_bytes: i
                 f"Anyone who can reach {host} could spend your money, so listening there needs a token. "
                 "Set FANFOLD_API_TOKEN, for example to the output of: openssl rand -hex 32"
             )
-        for warning in await service.store.warnings():
+        for warning in await service.warnings():
             log.warning("%s", warning)
         config = uvicorn.Config(
             create_app(service, token=token, most_body_bytes=most_body_bytes, stall_seconds=stall_seconds),
@@ -65,12 +65,12 @@ async def serve(stop: asyncio.Event, *, host: str, port: int, most_body_bytes: i
         )
         with _listen(host, port) as listener:
             address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-            where = "on the workers" if service.store.on_cluster else "in this process"
+            where = "on the workers" if service.on_cluster else "in this process"
             log.info("Serving on %s (jobs run %s).", address, where)
-            await _run(_Server(config), listener, service, stop)
+            await _run(_Uvicorn(config), listener, service, stop)
 
 
-async def _run(server: _Server, listener: socket.socket, service: Service, stop: asyncio.Event) -> None:
+async def _run(server: _Uvicorn, listener: socket.socket, service: Service, stop: asyncio.Event) -> None:
     serving = asyncio.create_task(server.serve([listener]))
     tasks = [serving, asyncio.create_task(service.keep_up()), asyncio.create_task(stop.wait())]
     try:

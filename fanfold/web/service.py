@@ -22,27 +22,19 @@ log = logging.getLogger("fanfold")
 
 
 class Service(AsyncClient):
-    def __init__(self) -> None:
-        super().__init__()
-        self.store = self._store
-
-    async def running_records(self) -> list[JobRecord]:
-        records = await asyncio.gather(*map(self.store.job, await self.store.running_jobs()))
-        return [record for record in records if record and record.status == "running"]
-
     def is_responsible_for(self, record: JobRecord) -> bool:
         """Embedded, a job that someone stopped with Ctrl-C in a terminal must not start to spend again unasked."""
-        return self.store.on_cluster or self.hosting.runs(record.id) or Controls.decode(record.controls).confined
+        return self.on_cluster or self.hosting.runs(record.id) or Controls.decode(record.controls).confined
 
     async def keep_up(self) -> None:
         """Runs until it is cancelled, or meets a fault of fanfold's own."""
         upkeep_due, trouble = 0.0, ""
         while True:
             try:
-                if not self.store.on_cluster:
+                if not self.on_cluster:
                     await self._run_own_jobs()
                 if time.monotonic() > upkeep_due:
-                    await forget_old_keys(self.store)
+                    await forget_old_keys(self)
                     upkeep_due = time.monotonic() + _UPKEEP_SECONDS
                 trouble = ""
             except StoreError as error:
@@ -53,7 +45,7 @@ class Service(AsyncClient):
     async def _run_own_jobs(self) -> None:
         # This also catches a job that was resumed just as its runner was leaving.
         for record in filter(self.is_responsible_for, await self.running_records()):
-            await self._keep_running(record)
+            await self.keep_running(record)
         self.hosting.raise_faults()
 
 

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import dataclasses
 import tempfile
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from starlette.requests import Request
 
-from fanfold.client.options import RunOptions
+from fanfold.client.draft import Draft, Files
 from fanfold.client.submission import Submission
 from fanfold.core import codec
 from fanfold.core.datafile import parse_data
 from fanfold.core.errors import InputError
 from fanfold.core.settings import ProviderSettings, Settings
-from fanfold.documents.read.rows import ReadOptions, ReadReport, Row, python_rows, read_rows
-from fanfold.jobs import load_job
-from fanfold.web.bodies import Limits, NewJob, Selection, UploadedJob, read_json
+from fanfold.web.bodies import NewJob, UploadedJob, read_json
 from fanfold.web.idempotency import IdempotencyKey
 from fanfold.web.service import Service
 from fanfold.web.uploads import MOST_FIELD_BYTES, MOST_FILES, read_form
@@ -36,38 +33,28 @@ async def submit(service: Service, request: Request, key_text: str | None) -> Su
     async with _received(request) as (body, folder):
         key = None
         if key_text:
-            key = IdempotencyKey(service.store, key_text, await asyncio.to_thread(codec.digest, dict(body)))
+            key = IdempotencyKey(service, key_text, await asyncio.to_thread(codec.digest, body.given()))
             if earlier := await key.earlier_job():
                 return Submitted(earlier, False, [])
-        report = ReadReport()
-        submission = await asyncio.to_thread(_prepare, service, body, folder, report, key.name if key else "")
-        try:
-            await submission.open()
-            pages = submission.pages()
-            while page := await asyncio.to_thread(next, pages, None):
-                await submission.put(page)
-            if not submission.total:
-                report.notes.append("The input has no rows, so no query is made.")
-            return await _seal(service, submission, key, report)
-        except BaseException:
-            await service._abandon(submission)
-            raise
+        draft = await asyncio.to_thread(_draft, service, body, folder)
+        draft.distinct = key.name if key else ""
+        async with Submission(service, draft) as submission:
+            return await _seal(submission, key)
 
 
-async def _seal(service: Service, submission: Submission, key: IdempotencyKey | None, report: ReadReport) -> Submitted:
-    while key and not await key.take(submission.id):
+async def _seal(submission: Submission, key: IdempotencyKey | None) -> Submitted:
+    while key and not await key.take(submission.draft.id):
         if earlier := await key.earlier_job():
-            await submission.abandon()
             return Submitted(earlier, False, [])
     try:
-        handle = await service._seal(submission)
+        handle = await submission.seal()
     except InputError:
         if key:
             await key.give_back()
         raise
     if key:
         await key.confirm(handle.id)
-    return Submitted(handle.id, handle.id == submission.id, report.notes + handle.notes)
+    return Submitted(handle.id, handle.id == submission.draft.id, handle.notes)
 
 
 @contextlib.asynccontextmanager
@@ -84,33 +71,18 @@ async def _received(request: Request) -> AsyncIterator[tuple[NewJob | UploadedJo
         await asyncio.to_thread(folder.cleanup)
 
 
-def _prepare(
-    service: Service, body: NewJob | UploadedJob, folder: Path | None, report: ReadReport, distinct: str
-) -> Submission:
-    store, settings = service.store, service.settings
+def _draft(service: Service, body: NewJob | UploadedJob, folder: Path | None) -> Draft:
     content = parse_data(body.job, "job") if isinstance(body.job, str) else body.job
     if not isinstance(content, dict):
         raise InputError("`job` must be a job file's content, and not its path. With curl: -F job=@PATH")
-    job = load_job(
-        content, settings=settings, model=body.model, values=body.inputs, on_cluster=store.on_cluster, confined=True
-    )
-    _check_local_models(job.model_names, settings)
-    if body.name:
-        job = dataclasses.replace(job, name=body.name)
-    rows: Iterable[Row] | None = None
-    if isinstance(body, NewJob) and body.rows is not None:
-        rows = python_rows(body.rows, ReadOptions(**body.only(Selection)))
-    elif isinstance(body, UploadedJob) and body.files and folder:
-        reading = ReadOptions(
-            **body.only(Selection),
-            encoding=body.encoding,
-            sheet=body.sheet,
-            root=folder,
-            extracts_here=not store.on_cluster,
-        )
-        rows = read_rows([str(folder / name) for name, _ in body.files], reading, report)
-    options = RunOptions(**body.only(Limits), batch=body.batch)
-    return Submission(store, settings, job, rows, options, confined=True, distinct=distinct)
+    if isinstance(body, NewJob):
+        rows: Any = body.rows
+    else:
+        rows = Files([str(Path(folder or "", name)) for name, _ in body.files], folder)
+    draft = Draft(content, rows, body, service.settings, confined=True, reader=asyncio.to_thread)
+    _check_local_models(draft.job.model_names, service.settings)
+    draft.name = body.name or draft.name
+    return draft
 
 
 def _check_local_models(names: Iterable[str], settings: Settings) -> None:

@@ -31,8 +31,6 @@ def read_form(form: FormData, folder: Path) -> UploadedJob:
             fields[name] = value if isinstance(value, str) else _text_of(name, value)
     if "inputs" in fields:
         fields["inputs"] = parse_data(fields["inputs"], "inputs")
-    if "ids" in fields:
-        fields["ids"] = fields["ids"].split(",")
     return checked(UploadedJob, {**fields, "files": files}, strict=False)
 
 

@@ -18,7 +18,7 @@ SCAN = object()
 
 def read(*inputs, **options):
     report = ReadReport()
-    return list(read_rows([str(given) for given in inputs], ReadOptions(**options), report)), report.notes
+    return list(read_rows([str(given) for given in inputs], ReadOptions.parse(options), report)), report.notes
 
 
 def fields_of(*inputs, **options):

@@ -4,7 +4,7 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from fanfold.store.sqlite import SqliteStore
+import fanfold
 from fanfold.web import idempotency
 from fanfold.web.idempotency import KEY_LIFE_SECONDS, IdempotencyKey, forget_old_keys
 from tests.harness import RedisServer, Site, eventually, marker
@@ -102,9 +102,9 @@ def test_a_port_in_use_is_explained(server):
     assert "Choose another --host or --port" in server.site.fanfold("serve", "--port", port, expect=2).stderr
 
 
-async def test_a_key_is_free_again_when_its_server_died_or_its_day_is_over(monkeypatch):
-    store, now = SqliteStore(None), time.time()
-    first, second = (IdempotencyKey(store, "key", "body") for _ in range(2))
+async def test_a_key_is_free_again_when_its_server_died_or_its_day_is_over(embedded, monkeypatch):
+    client, now = fanfold.AsyncClient(), time.time()
+    first, second = (IdempotencyKey(client, "key", "body") for _ in range(2))
     assert await first.earlier_job() is await second.earlier_job() is None
     assert await first.take("neversealed")
     assert not await second.take("another")
@@ -112,11 +112,11 @@ async def test_a_key_is_free_again_when_its_server_died_or_its_day_is_over(monke
     monkeypatch.setattr(idempotency.time, "time", lambda: now + 100)
     assert await second.earlier_job() is None
     assert await second.take("another")
-    await forget_old_keys(store)
-    assert await store.get_record("idempotency", first.name)
+    await forget_old_keys(client)
+    assert await client.records("idempotency").get(first.name)
 
     monkeypatch.setattr(idempotency.time, "time", lambda: now + 200 + KEY_LIFE_SECONDS)
-    assert await IdempotencyKey(store, "key", "another body").earlier_job() is None
-    await forget_old_keys(store)
-    assert not await store.get_record("idempotency", first.name)
-    await store.close()
+    assert await IdempotencyKey(client, "key", "another body").earlier_job() is None
+    await forget_old_keys(client)
+    assert not await client.records("idempotency").get(first.name)
+    await client.close()

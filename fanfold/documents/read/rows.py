@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import heapq
-import io
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from fanfold.core.errors import InputError
+from fanfold.core.options import RowOptions
 from fanfold.documents import databases, formats
 from fanfold.documents.files import DATABASE, PIPE, InputFile, find_files, identity, root_of
 from fanfold.documents.ids import IdFinder, RowId, SeenIds
@@ -35,33 +37,11 @@ class Row:
     is_document: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class ReadOptions:
-    """`ids`, `sample` and `limit` apply in that order."""
-
-    id_column: str | None = None
-    limit: int | None = None
-    sample: int | None = None
-    ids: Sequence[RowId] | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    root: Path | None = None
+class ReadOptions(RowOptions):
+    root: Path | None = Field(default=None, strict=False)
     """A folder that holds all the inputs. Ids and messages give paths relative to it."""
     extracts_here: bool = True
     """False if workers will extract the documents, so that this process does not need the libraries."""
-    sql: str | None = None
-    """A query that is read from each database among the inputs."""
-
-    def __post_init__(self) -> None:
-        for flag, count in (("--limit", self.limit), ("--sample", self.sample)):
-            if count is not None and count < 1:
-                raise InputError(f"{flag} must be at least 1.")
-        if self.ids is not None and (isinstance(self.ids, str) or not self.ids):
-            raise InputError("--ids must be a list of at least one id.")
-        try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
-        except LookupError:
-            raise InputError(f"--encoding: '{self.encoding}' is unknown. Try utf-8, utf-16 or cp1252.") from None
 
 
 @dataclass(slots=True)

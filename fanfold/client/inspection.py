@@ -1,0 +1,94 @@
+"""Looking inside one job: its single rows, its prompts, its definition and its course in time."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from typing import Any
+
+from fanfold.client.deployment import Deployment
+from fanfold.client.rehearsal import rehearse
+from fanfold.client.results import RowResult, results_at
+from fanfold.client.status import find_job
+from fanfold.core import codec
+from fanfold.core.errors import InputError
+from fanfold.core.options import Controls
+from fanfold.engine.host.plan import Plan
+from fanfold.store.types import JobRecord
+
+_MOST_PROMPTS = 100
+
+
+class RowNotFound(InputError):
+    """A job has no row at this position."""
+
+
+class Inspector:
+    """Each method raises JobNotFound."""
+
+    def __init__(self, client: Deployment, job_id: str) -> None:
+        self._id, self._store, self._settings = job_id, client._store, client.settings
+
+    async def record(self) -> JobRecord:
+        return await find_job(self._store, self._id)
+
+    async def rows(self, start: int, count: int, *, only_failed: bool = False) -> tuple[list[RowResult], int | None]:
+        """Pending ones too, and the position at which the next page starts."""
+        total = (await self.record()).total
+        if only_failed:
+            positions = await self._store.failed_rows(self._id, start, total, count + 1)
+        else:
+            positions = list(range(start, min(start + count + 1, total)))
+        later = positions[count] if len(positions) > count else None
+        return await results_at(self._store, self._id, positions[:count]), later
+
+    async def row(self, position: int) -> RowResult:
+        """With its input."""
+        _, stored = await self._input(position)
+        [result] = await results_at(self._store, self._id, [position])
+        if stored:
+            given = codec.decode(stored)
+            result.id, result.input = given["id"], given["fields"]
+        return result
+
+    async def prompts(self, position: int) -> list[dict[str, Any]]:
+        """They are made again, since they are not stored. One that quotes an earlier reply shows a stand-in."""
+        record, stored = await self._input(position)
+        plan = dataclasses.replace(await self._plan(), closing_workflow="")
+        rehearsal = await rehearse(plan, [stored], self._settings, Controls.decode(record.controls).query)
+        return [
+            {"path": f"query {number}", "model": sent.model, "messages": sent.request.messages}
+            for number, sent in enumerate(rehearsal.sent[:_MOST_PROMPTS], 1)
+        ]
+
+    async def definition(self) -> dict[str, Any]:
+        """The job's `spec`, and a graph's nodes and edges as its `picture`."""
+        await self.record()
+        spec = (await self._plan()).shared
+        if spec["workflow"] != "graph":
+            return {"spec": spec, "picture": None}
+        from fanfold.jobs.graphs import describe_graph_job
+
+        return {"spec": spec["graph"], "picture": await asyncio.to_thread(describe_graph_job, spec)}
+
+    async def timeline(self) -> list[tuple[int, int, int, int]]:
+        """Per ten seconds: the epoch second, attempts, tokens and picodollars."""
+        await self.record()
+        return await self._store.timeline(self._id)
+
+    async def replies(self) -> int:
+        """A number that rises with each reply, paid for or cached."""
+        tallies = (await self._store.usage_by_model(self._id)).values()
+        return sum(tally.usage.total_tokens + tally.cache_hits for tally in tallies)
+
+    async def _plan(self) -> Plan:
+        return Plan.decode(await self._store.spec(self._id))
+
+    async def _input(self, position: int) -> tuple[JobRecord, bytes]:
+        record = await self.record()
+        if not 0 <= position < record.total:
+            raise RowNotFound(
+                f"Job {self._id} has no row at position {position}. It has {record.total:,}, counted from 0."
+            )
+        [(stored, _)] = await self._store.load_rows(self._id, [position])
+        return record, stored
