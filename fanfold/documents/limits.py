@@ -23,6 +23,14 @@ XLS_BYTES = 100 * MEGABYTE
 EXTRACTION_SECONDS = 120.0
 EXTRACTION_MEMORY_BYTES = 2048 * MEGABYTE
 PAGE_IMAGES = 100
+OCR_SECONDS = 60.0
+"""For each page or picture, on top of the document's own time. One takes 3 to 10 on a core of its own."""
+OCR_MEMORY_BYTES = 4096 * MEGABYTE
+"""Of address space. About 1,000 MB of it is used."""
+OCR_PICTURES = 500
+ATTACHMENT_DEPTH = 5
+ZIP_FILES = 100_000
+ZIP_BYTES = 16 * 1024 * MEGABYTE
 
 
 def megabytes(size: int) -> str:

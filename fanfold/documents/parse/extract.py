@@ -14,8 +14,10 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from fanfold.core.errors import RowError
@@ -23,6 +25,7 @@ from fanfold.documents import formats, limits
 from fanfold.documents.parse.extractor import receive, send
 
 _MOST_PROCESSES = 8
+_OCR_BYTES = 1024 * limits.MEGABYTE
 _IDLE_SECONDS = 30.0
 _START = "import sys; sys.path[:] = sys.argv[1:]; from fanfold.documents.parse.extractor import serve; serve()"
 # A parser that a hostile file takes over should find no keys.
@@ -42,7 +45,7 @@ async def extract(fields: Mapping[str, Any], *, page_images: bool = False, ocr: 
     kept = dict(fields)
     if (document := kept.pop("$document", None)) is None:
         return kept
-    if problem := document.get("error") or formats.missing_extra(document["format"]):
+    if problem := document.get("error") or formats.missing_extra(document["format"]) or _missing_ocr(ocr):
         raise RowError(problem, kind="document")
     request = {
         "format": document["format"],
@@ -50,12 +53,18 @@ async def extract(fields: Mapping[str, Any], *, page_images: bool = False, ocr: 
         "pageImages": page_images,
         "ocr": ocr,
         "seconds": limits.EXTRACTION_SECONDS,
-        "memory": limits.EXTRACTION_MEMORY_BYTES,
+        "memory": limits.OCR_MEMORY_BYTES if ocr else limits.EXTRACTION_MEMORY_BYTES,
+        "ocrSeconds": limits.OCR_SECONDS,
+        "ocrPictures": limits.OCR_PICTURES,
     }
     reply = await _pool(os.getpid()).ask(request)
     if "error" in reply:
         raise RowError(reply["error"], kind="document")
     return kept | reply
+
+
+def _missing_ocr(is_wanted: bool) -> str | None:
+    return formats.missing_extra("ocr") if is_wanted else None
 
 
 def split_unread(extracted: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -71,7 +80,8 @@ async def close_extractors() -> None:
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, is_for_ocr: bool) -> None:
+        self.is_for_ocr = is_for_ocr
         environment = {name: value for name, value in os.environ.items() if name.upper().startswith(_INHERITED)}
         self.process = subprocess.Popen(
             [sys.executable, "-c", _START, *map(str, sys.path)],
@@ -83,7 +93,7 @@ class _Child:
             start_new_session=True,
         )
 
-    def ask(self, request: dict[str, Any]) -> dict[str, Any] | None:
+    def ask(self, request: dict[str, Any], on_ocr: Callable[[], None]) -> dict[str, Any] | None:
         """None if the process ended instead of replying."""
         assert self.process.stdin
         assert self.process.stdout
@@ -91,7 +101,9 @@ class _Child:
             send(self.process.stdin, request)
         except BrokenPipeError:
             return None
-        return receive(self.process.stdout)
+        while (reply := receive(self.process.stdout)) and "ocr" in reply:
+            on_ocr()
+        return reply
 
     def end(self) -> None:
         self.process.kill()
@@ -102,7 +114,10 @@ class _Child:
 class _Pool:
     def __init__(self) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._threads = ThreadPoolExecutor(min(cores, _MOST_PROCESSES), thread_name_prefix="fanfold-extract")
+        most = min(cores, _MOST_PROCESSES)
+        self._threads = ThreadPoolExecutor(most, thread_name_prefix="fanfold-extract")
+        # OCR takes minutes, so it has a queue of its own, and other jobs' documents do not wait behind it.
+        self._ocr_threads = ThreadPoolExecutor(min(most, _room_for_ocr()), thread_name_prefix="fanfold-ocr")
         self._lock = threading.Lock()
         self.idle: list[_Child] = []
         self._closing: threading.Timer | None = None
@@ -111,14 +126,15 @@ class _Pool:
 
     async def ask(self, request: dict[str, Any]) -> dict[str, Any]:
         abandoned: Future[None] = Future()
+        threads = self._ocr_threads if request["ocr"] else self._threads
         try:
-            return await asyncio.wrap_future(self._threads.submit(self._ask, request, abandoned))
+            return await asyncio.wrap_future(threads.submit(self._ask, request, abandoned))
         except asyncio.CancelledError:
             abandoned.set_result(None)
             raise
 
     def _ask(self, request: dict[str, Any], abandoned: Future[None]) -> dict[str, Any]:
-        child = self._take()
+        child = self._take(request["ocr"])
         # Whoever takes this first decides: either the child is killed, or it may serve another document.
         settled = threading.Lock()
 
@@ -127,10 +143,16 @@ class _Pool:
                 child.process.kill()
 
         abandoned.add_done_callback(interrupt)
-        timer = threading.Timer(request["seconds"], interrupt)
-        timer.daemon = True
-        timer.start()
-        reply = child.ask(request)
+        started, seconds = time.monotonic(), request["seconds"]
+        timer = _after(seconds, interrupt)
+
+        def allow_more() -> None:
+            nonlocal timer, seconds
+            timer.cancel()
+            seconds += request["ocrSeconds"]
+            timer = _after(started + seconds - time.monotonic(), interrupt)
+
+        reply = child.ask(request, allow_more)
         timer.cancel()
         interrupted = not settled.acquire(blocking=False)
         if reply is None or interrupted or reply.pop("bloated"):
@@ -138,7 +160,7 @@ class _Pool:
         else:
             self._keep(child)
         if interrupted:
-            return {"error": f"Reading the file took longer than the limit of {request['seconds']:g} seconds."}
+            return {"error": f"Reading the file took longer than the limit of {seconds:g} seconds."}
         return reply or {
             "error": f"The file stopped the process that read it (status {child.process.returncode}). It is damaged, "
             f"or needs more than the limit of {limits.megabytes(request['memory'])} of memory."
@@ -150,18 +172,16 @@ class _Pool:
             self.idle.append(child)
             if self._closing:
                 self._closing.cancel()
-            self._closing = threading.Timer(_IDLE_SECONDS, self.close)
-            self._closing.daemon = True
-            self._closing.start()
+            self._closing = _after(_IDLE_SECONDS, self.close)
 
-    def _take(self) -> _Child:
+    def _take(self, is_for_ocr: bool) -> _Child:
         with self._lock:
-            while self.idle:
-                child = self.idle.pop()
+            for child in [child for child in reversed(self.idle) if child.is_for_ocr == is_for_ocr]:
+                self.idle.remove(child)
                 if child.process.poll() is None:
                     return child
                 child.end()
-        return _Child()
+        return _Child(is_for_ocr)
 
     def close(self) -> None:
         # A forked process inherits the call at exit, but not the children.
@@ -170,6 +190,21 @@ class _Pool:
         with self._lock:
             while self.idle:
                 self.idle.pop().end()
+
+
+def _after(seconds: float, call: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(seconds, call)
+    timer.daemon = True
+    timer.start()
+    return timer
+
+
+def _room_for_ocr() -> int:
+    """How many processes that have loaded OCR fit in half of the memory of this machine or container."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
+    with contextlib.suppress(OSError, ValueError):
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return max(memory // 2 // _OCR_BYTES, 1)
 
 
 @functools.cache

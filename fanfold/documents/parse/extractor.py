@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import os
 import signal
 import sys
 import threading
 import time
 import warnings
+from collections.abc import Iterator
 from typing import IO, Any
 
 import msgpack
 
 from fanfold.documents import limits
+from fanfold.documents.parse import OverLimit, Unreadable, parse
 
 _BLOATED_BYTES = 256 * limits.MEGABYTE
+_BLOATED_WITH_OCR_BYTES = 1536 * limits.MEGABYTE
 
 
 def send(pipe: IO[bytes], message: dict[str, Any]) -> None:
@@ -33,8 +38,6 @@ def receive(pipe: IO[bytes]) -> dict[str, Any] | None:
 
 
 def serve() -> None:
-    from fanfold.documents.parse import Unreadable, parse
-
     # Nothing that a library prints may end up among the replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -45,18 +48,31 @@ def serve() -> None:
     while request := receive(sys.stdin.buffer):
         _set_limits(request["memory"], int(request["seconds"]) + 10)
         try:
-            reply = parse(request["format"], request["data"], page_images=request["pageImages"])
+            before_ocr = functools.partial(_ask_for_time, replies, request, itertools.count(1))
+            options = {"page_images": request["pageImages"], "ocr": request["ocr"], "before_ocr": before_ocr}
+            reply = parse(request["format"], request["data"], **options)
         except Unreadable as error:
             reply = {"error": str(error)}
         except MemoryError:
             memory = limits.megabytes(request["memory"])
             reply = {"error": f"Reading the file needs more than the limit of {memory} of memory."}
         _set_limits(request["memory"], 0)
+        most = _BLOATED_WITH_OCR_BYTES if request["ocr"] else _BLOATED_BYTES
         try:
-            send(replies, reply | {"bloated": _peak_memory() > _BLOATED_BYTES})
+            send(replies, reply | {"bloated": _peak_memory() > most})
         except BrokenPipeError:
             os._exit(0)
         del request, reply
+
+
+def _ask_for_time(replies: IO[bytes], request: dict[str, Any], count: Iterator[int]) -> None:
+    """Before each page or picture that goes through OCR."""
+    if (number := next(count)) > request["ocrPictures"]:
+        raise OverLimit(
+            f"The document has over {request['ocrPictures']} pages or pictures for OCR, which is the limit."
+        )
+    send(replies, {"ocr": number})
+    _set_limits(request["memory"], int(request["seconds"] + number * request["ocrSeconds"]) + 10)
 
 
 def _end_with_parent(parent: int) -> None:

@@ -11,6 +11,9 @@ from typing import Any
 
 from lxml import etree  # type: ignore[import-untyped]
 
+from fanfold.documents.parse.glyphs import as_shown
+from fanfold.documents.parse.package import attribute
+
 _NAMESPACE = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
 _W = f"{{{_NAMESPACE}}}"
 _NAMES = {"w": _NAMESPACE}
@@ -22,13 +25,9 @@ _ROMAN = (
 )
 
 
-def with_labels(document: bytes, numbering: bytes, styles: bytes) -> bytes:
-    """The document part, with each numbered paragraph's label typed at its start. Bullets stay lists."""
-    parser = etree.XMLParser(resolve_entities=False, huge_tree=True)
-    body, rules, named = (etree.fromstring(part, parser) for part in (document, numbering, styles))
-    counter = _Counter(rules, named)
-    # A text box is stored twice, for newer and for older programs.
-    etree.strip_elements(body, "{*}Choice")
+def add_labels(body: Any, rules: Any, styles: Any) -> None:
+    """Type each numbered paragraph's label at its start. Bullets stay lists."""
+    counter = _Counter(rules, styles)
     for paragraph in body.iter(f"{_W}p"):
         if (properties := paragraph.find("w:pPr", _NAMES)) is None or properties.find(
             "w:rPr/w:del", _NAMES
@@ -43,7 +42,6 @@ def with_labels(document: bytes, numbering: bytes, styles: bytes) -> bytes:
             unnumbered = etree.SubElement(properties, f"{_W}numPr")
             for name in ("ilvl", "numId"):
                 etree.SubElement(unnumbered, _W + name, {f"{_W}val": "0"})
-    return bytes(etree.tostring(body))
 
 
 def _value(element: Any, path: str) -> str | None:
@@ -92,12 +90,15 @@ class _Counter:
                 counts.pop(at, None)
 
         if _value(levels[depth], "w:numFmt") == "bullet":
-            return None
+            font = levels[depth].find("w:rPr/w:rFonts", _NAMES)
+            bullet = as_shown(_value(levels[depth], "w:lvlText") or "", attribute(font, "ascii"))
+            # In a checklist, the bullet is the answer.
+            return bullet if bullet in ("☐", "☑", "☒") else None
         is_legal = levels[depth].find("w:isLgl", _NAMES) is not None
 
         def number(place: re.Match[str]) -> str:
             at = int(place[1]) - 1
-            return _spelled(counts.get(at, 1), None if is_legal else _value(levels.get(at), "w:numFmt"))
+            return spelled(counts.get(at, 1), None if is_legal else _value(levels.get(at), "w:numFmt"))
 
         return re.sub("%([1-9])", number, _value(levels[depth], "w:lvlText") or "").strip()
 
@@ -110,7 +111,7 @@ class _Counter:
         return value
 
 
-def _spelled(count: int, form: str | None) -> str:
+def spelled(count: int, form: str | None) -> str:
     if form == "none":
         return ""
     if form in ("lowerLetter", "upperLetter") and 0 < count <= _LARGEST_IN_LETTERS:

@@ -1,4 +1,4 @@
-"""A PDF page's text in the order in which a person reads it.
+"""A page's lines in the order in which a person reads it.
 
 Most programs draw in that order, and know better than any geometry where a column or a table's cell ends. So the
 drawing order stands, except where the page's layout plainly contradicts it.
@@ -8,33 +8,30 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pypdfium2 import raw
+from fanfold.documents.parse.hyphens import BREAK
 
-# PDFium puts one of these, and no line end, where a word is broken across lines.
-_BREAK_MARKS = ("\ufffe", "\x02")
-_LINE = re.compile(r"[^\r\n\ufffe\x02]+[\ufffe\x02]?")
-_WORD = re.compile(r"\S+")
 _MOST_LINES = 1000
 _FEWEST_LINES_IN_COLUMNS = 4
 _FEWEST_WORDS_IN_PROSE = 4
 _MOST_WORDS_IN_A_LABEL = 5
+_PITCH_OF_A_FORM = 1.45
+_BULLETS = ("•", "▪", "- ", "– ")
 _GAP_BETWEEN_BLOCKS = 4
 _FEWEST_COLUMNS_IN_A_TABLE = 3
 _FEWEST_ROWS_IN_A_TABLE = 3
 
 
-class _Word(NamedTuple):
+class Word(NamedTuple):
     text: str
     left: float
     right: float
 
 
-class _Line(NamedTuple):
-    words: list[_Word]
+class Line(NamedTuple):
+    words: list[Word]
     top: float
     """The page's coordinates grow upwards."""
     bottom: float
@@ -44,51 +41,31 @@ class _Line(NamedTuple):
     def height(self) -> float:
         return self.top - self.bottom
 
-    def is_level_with(self, other: _Line) -> bool:
+    def is_level_with(self, other: Line) -> bool:
         return self.bottom < (other.top + other.bottom) / 2 < self.top
 
-    def having(self, words: list[_Word]) -> _Line:
+    def having(self, words: list[Word]) -> Line:
         return self._replace(words=words, text=" ".join(word.text for word in words))
 
 
-def page_text(page: Any) -> str:
-    characters = page.get_textpage()
-    text: str = characters.get_text_range()
-    if drawn := _lines(characters, text):
-        read = _tables_ruled(_from_the_top(_columns_apart(_labels_with_values(drawn))))
-        if read != drawn:
-            text = "".join(line.text + "\n" * (not line.text.endswith(_BREAK_MARKS)) for line in read).rstrip()
-    return text.replace("\r\n", "\n").replace("\ufffe", "-").replace("\x02", "-")
+def in_reading_order(lines: list[Line]) -> list[Line]:
+    if len(lines) > _MOST_LINES:
+        return lines
+    return _tables_ruled(_from_the_top(_columns_apart(_values_in_a_block(_labels_with_values(lines)))))
 
 
-def _lines(characters: Any, text: str) -> list[_Line]:
-    """None at all if their places cannot be trusted, or some are not horizontal."""
-    found = [line for line in _LINE.finditer(text) if not line[0].isspace()]
-    if len(text) != characters.count_chars() or len(found) > _MOST_LINES:
-        return []
-    lines, box, handle = [], raw.FS_RECTF(), characters.raw
-    for line in found:
-        words: list[_Word] = []
-        top, bottom = -math.inf, math.inf
-        for word in _WORD.finditer(text, *line.span()):
-            if not words and math.cos(raw.FPDFText_GetCharAngle(handle, word.start())) < 0.9:
-                return []
-            raw.FPDFText_GetLooseCharBox(handle, word.start(), box)
-            left, top, bottom = box.left, max(top, box.top), min(bottom, box.bottom)
-            raw.FPDFText_GetLooseCharBox(handle, word.end() - 1, box)
-            words.append(_Word(word[0], left, box.right))
-        lines.append(_Line(words, top, bottom, line[0]))
-    return lines
+def joined_text(lines: list[Line]) -> str:
+    return "".join(line.text + "\n" * (not line.text.endswith(BREAK)) for line in lines).rstrip()
 
 
-def _labels_with_values(lines: list[_Line]) -> list[_Line]:
+def _labels_with_values(lines: list[Line]) -> list[Line]:
     """A form or an invoice is often drawn blank, and its values afterwards."""
     labels = {
         index
         for index, line in enumerate(lines)
         if line.text.rstrip().endswith(":") and len(line.words) <= _MOST_WORDS_IN_A_LABEL
     }
-    joined: dict[int, _Line | None] = {}
+    joined: dict[int, Line | None] = {}
     # One such line alone may be the end of a paragraph, with another column beside it.
     for index in sorted(index for index in labels if {index - 1, index + 1} & labels):
         label = lines[index]
@@ -102,13 +79,61 @@ def _labels_with_values(lines: list[_Line]) -> list[_Line]:
     return [kept for index, line in enumerate(lines) if (kept := joined.get(index, line))]
 
 
-def _columns_apart(lines: list[_Line]) -> list[_Line]:
+def _values_in_a_block(lines: list[Line]) -> list[Line]:
+    """Labels with no colon show by their places: a spaced column of short lines, and later ones beside them."""
+    joined: dict[int, Line | None] = {}
+    for labels in _columns_of_labels(lines):
+        right = max(lines[index].words[-1].right for index in labels)
+        top, bottom = lines[labels[0]].top, lines[labels[-1]].bottom
+        beside = [
+            index
+            for index, line in enumerate(lines)
+            if bottom < (line.top + line.bottom) / 2 < top and line.words[0].left > right
+        ]
+        pairs = {label: value for value in beside for label in labels if lines[label].is_level_with(lines[value])}
+        if not pairs or len(pairs) < len(beside) or joined.keys() & {*labels, *beside} or min(beside) < labels[0]:
+            continue
+        pitch = (top - bottom - lines[labels[0]].height) / (len(labels) - 1)
+        has_blank = labels.index(max(pairs)) >= len(pairs)
+        # Two addresses side by side are set close, and have no blank line.
+        if not any(lines[value].text.startswith(_BULLETS) for value in beside) and (
+            pitch > _PITCH_OF_A_FORM * lines[labels[0]].height or (has_blank and labels[0] in pairs)
+        ):
+            for label, value in pairs.items():
+                joined[label], joined[value] = lines[label].having(lines[label].words + lines[value].words), None
+    return [kept for index, line in enumerate(lines) if (kept := joined.get(index, line))] if joined else lines
+
+
+def _columns_of_labels(lines: list[Line]) -> Iterator[list[int]]:
+    column: list[int] = []
+    for index, line in enumerate(lines):
+        above = lines[column[-1]] if column else line
+        is_in_line = abs(line.words[0].left - above.words[0].left) < 1 and abs(line.height - above.height) < 1
+        if column and not (is_in_line and _is_label(line) and not _starts_a_block(line, above)):
+            if len(column) > 1:
+                yield column
+            column = []
+        if _is_label(line):
+            column.append(index)
+
+
+def _is_label(line: Line) -> bool:
+    return len(line.words) <= _MOST_WORDS_IN_A_LABEL and line.text[0].isalpha() and not line.text[0].islower()
+
+
+def _columns_apart(lines: list[Line]) -> list[Line]:
     """Columns of prose that were drawn line by line across the page."""
-    read: list[_Line] = []
+    read: list[Line] = []
+    # How many lines from each on could go on with a sentence. A table has too few to be worth a closer look.
+    could_run = (line.words[0].text[0].islower() for line in reversed(lines))
+    running = list(itertools.accumulate(could_run, initial=0))[::-1]
     at = 0
     while at < len(lines):
-        for gutter in _gaps(lines[at]):
+        for index in _after_gaps(lines[at]) if running[at] >= _FEWEST_LINES_IN_COLUMNS / 2 else ():
+            gutter = lines[at].words[index].left - lines[at].height / 2
             run = list(_lines_around(gutter, lines[at:]))
+            if running[at] - running[at + len(run)] < _FEWEST_LINES_IN_COLUMNS / 2:
+                continue
             left = [line.having(words) for line in run if (words := [w for w in line.words if w.left < gutter])]
             right = [line.having(words) for line in run if (words := [w for w in line.words if w.left >= gutter])]
             if _is_prose(left) and _is_prose(right):
@@ -121,32 +146,32 @@ def _columns_apart(lines: list[_Line]) -> list[_Line]:
     return read
 
 
-def _gaps(line: _Line) -> list[float]:
-    """Just before each word that is set well apart from the one before it."""
-    pairs = itertools.pairwise(line.words)
-    return [after.left - line.height / 2 for before, after in pairs if after.left - before.right > line.height]
+def _after_gaps(line: Line) -> list[int]:
+    """The index of each word that is set well apart from the one before it."""
+    words, height = line.words, line.height
+    return [index for index in range(1, len(words)) if words[index].left - words[index - 1].right > height]
 
 
-def _lines_around(gutter: float, lines: list[_Line]) -> Iterator[_Line]:
+def _lines_around(gutter: float, lines: list[Line]) -> Iterator[Line]:
     for above, line in zip([lines[0], *lines], lines, strict=False):
         if _starts_a_block(line, above) or any(word.left < gutter < word.right for word in line.words):
             return
         yield line
 
 
-def _is_prose(column: list[_Line]) -> bool:
+def _is_prose(column: list[Line]) -> bool:
     """Most of its lines go on with a sentence, which a table's cells do not."""
     running = sum(line.text[0].islower() and len(line.words) >= _FEWEST_WORDS_IN_PROSE for line in column)
     return len(column) >= _FEWEST_LINES_IN_COLUMNS and running * 2 >= len(column)
 
 
-def _starts_a_block(line: _Line, before: _Line) -> bool:
+def _starts_a_block(line: Line, before: Line) -> bool:
     return line.bottom >= before.top - before.height / 4 or before.bottom - line.top > _GAP_BETWEEN_BLOCKS * line.height
 
 
-def _from_the_top(lines: list[_Line]) -> list[_Line]:
+def _from_the_top(lines: list[Line]) -> list[Line]:
     """Blocks with nothing beside them, such as a title or a footer, go where they are on the page."""
-    blocks: list[list[_Line]] = []
+    blocks: list[list[Line]] = []
     for line in lines:
         if not blocks or _starts_a_block(line, blocks[-1][-1]):
             blocks.append([])
@@ -168,11 +193,12 @@ def _from_the_top(lines: list[_Line]) -> list[_Line]:
     return [line for index in order for line in blocks[index]]
 
 
-def _tables_ruled(lines: list[_Line]) -> list[_Line]:
+def _tables_ruled(lines: list[Line]) -> list[Line]:
     """With only spaces between cells, an empty one vanishes, and a credit reads as a debit."""
     ruled, at = list(lines), 0
     while at < len(lines):
-        rows = _rows_under(_cells(lines[at]), lines, at)
+        is_wide = len(_after_gaps(lines[at])) + 1 >= _FEWEST_COLUMNS_IN_A_TABLE
+        rows = _rows_under(cells_of(lines[at]), lines, at) if is_wide else {}
         if len(rows) < _FEWEST_ROWS_IN_A_TABLE:
             at += 1
             continue
@@ -182,23 +208,17 @@ def _tables_ruled(lines: list[_Line]) -> list[_Line]:
     return ruled
 
 
-def _cells(line: _Line) -> list[_Word]:
-    cells = line.words[:1]
-    for word in line.words[1:]:
-        if word.left - cells[-1].right > line.height:
-            cells.append(word)
-        else:
-            cells[-1] = _Word(f"{cells[-1].text} {word.text}", cells[-1].left, word.right)
-    return cells
+def cells_of(line: Line) -> list[Word]:
+    cuts = [0, *_after_gaps(line), len(line.words)]
+    groups = (line.words[start:end] for start, end in itertools.pairwise(cuts))
+    return [Word(" ".join([word.text for word in words]), words[0].left, words[-1].right) for words in groups]
 
 
-def _rows_under(headings: list[_Word], lines: list[_Line], start: int) -> dict[int, list[str]]:
+def _rows_under(headings: list[Word], lines: list[Line], start: int) -> dict[int, list[str]]:
     """By the line's index, for as long as each cell lies under one heading of its own."""
     rows: dict[int, list[str]] = {}
-    if len(headings) < _FEWEST_COLUMNS_IN_A_TABLE:
-        return rows
     for index in range(start, len(lines)):
-        cells, texts = _cells(lines[index]), [""] * len(headings)
+        cells, texts = cells_of(lines[index]), [""] * len(headings)
         for cell in cells:
             above = [
                 at for at, heading in enumerate(headings) if heading.left < cell.right and cell.left < heading.right

@@ -8,56 +8,81 @@ from typing import Any
 
 import pptx
 from pptx.shapes.group import GroupShape
+from pptx.util import Pt
 
 from fanfold.documents import limits
 from fanfold.documents.archives import archive_problem
-from fanfold.documents.parse import Unreadable, paged
+from fanfold.documents.parse import Options, Unreadable, marks, paged
+from fanfold.documents.parse.graphics import graphic_text, paragraph_text
+from fanfold.documents.parse.images import is_icon, picture_text
+from fanfold.documents.parse.package import attribute, tag_of
+from fanfold.documents.parse.slide_order import Shape, in_order, slide_text
+
+_RECORDINGS = {"videoFile": "video", "audioFile": "sound"}
 
 
-def read(data: bytes) -> dict[str, Any]:
-    stream = io.BytesIO(data)
-    if problem := archive_problem(stream, limits.UNPACKED_BYTES):
+def read(data: bytes, options: Options) -> dict[str, Any]:
+    if problem := archive_problem(stream := io.BytesIO(data), limits.UNPACKED_BYTES):
         raise Unreadable(problem)
-    return paged(map(_slide_text, pptx.Presentation(stream).slides), "Slide")
+    deck = pptx.Presentation(stream)
+    return paged((_Slide(slide, options).text() for slide in deck.slides), "Slide")
 
 
-def _slide_text(slide: Any) -> str:
-    title = slide.shapes.title
-    blocks = [f"# {' '.join(title.text.split())}"] if title is not None and title.text.strip() else []
-    blocks += _blocks(shape for shape in slide.shapes if shape != title)
-    notes = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
-    if notes is not None and notes.text.strip():
-        blocks.append(f"Speaker's notes: {notes.text}")
-    return "\n\n".join(block for block in blocks if block.strip()).replace("\v", "\n")
+class _Slide:
+    def __init__(self, slide: Any, options: Options) -> None:
+        self._slide, self._options = slide, options
 
+    def text(self) -> str:
+        slide = self._slide
+        # python-pptx passes over a shape that is stored in two forms, as any with an equation is.
+        for forms in slide.element.findall(".//{*}AlternateContent"):
+            if len(forms) and tag_of(forms.getparent()) in ("spTree", "grpSp"):
+                for shape in list(forms[0] if forms[0].find("{*}contentPart") is None else forms[-1]):
+                    forms.addprevious(shape)
+        title = slide.shapes.title
+        notes = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
+        text = slide_text(
+            "" if title is None else self._shape_text(title),
+            self._shapes(shape for shape in slide.shapes if shape != title),
+            "" if notes is None else "\n".join(paragraph_text(line._p) for line in notes.paragraphs),
+        )
+        if any("comments" in link.reltype for link in slide.part.rels.values()):
+            text += f"\n\n{marks.not_read('comments')}"
+        return f"{marks.HIDDEN_SLIDE}\n{text}" if slide.element.get("show") in ("0", "false") else text
 
-def _blocks(shapes: Iterable[Any]) -> Iterator[str]:
-    # Shapes are stored in the order in which they were drawn, which is not the order in which they are read.
-    for shape in sorted(shapes, key=lambda shape: (shape.top or 0, shape.left or 0)):
+    def _shapes(self, shapes: Iterable[Any]) -> Iterator[Shape]:
+        for shape in shapes:
+            if attribute(shape.element.find("*/{*}cNvPr"), "hidden") not in ("1", "true"):
+                look = shape.element.find("{*}txBody/{*}p/{*}r/{*}rPr")
+                emphasis = (float(attribute(look, "sz", "1800")), attribute(look, "b") in ("1", "true"))
+                left, top, width, height = _place(shape)
+                yield Shape(self._shape_text(shape), left, top, width, height, emphasis)
+
+    def _shape_text(self, shape: Any) -> str:
+        element = shape.element
         if isinstance(shape, GroupShape):
-            yield from _blocks(shape.shapes)
-        elif shape.has_text_frame:
-            yield "\n".join("  " * line.level + line.text for line in shape.text_frame.paragraphs if line.text.strip())
-        elif getattr(shape, "has_table", False):
-            yield _table([[cell.text for cell in row.cells] for row in shape.table.rows])
-        elif getattr(shape, "has_chart", False):
-            yield from _chart(shape.chart)
+            return in_order(self._shapes(shape.shapes))
+        if shape.has_text_frame:
+            lines = [(line.level, paragraph_text(line._p)) for line in shape.text_frame.paragraphs]
+            if text := "\n".join("  " * level + text for level, text in lines if text.strip()):
+                return text
+        if getattr(shape, "has_table", False):
+            rows = [[cell.text_frame.paragraphs for cell in row.cells] for row in shape.table.rows]
+            return marks.table([" ".join(paragraph_text(line._p) for line in cell) for cell in row] for row in rows)
+        if (graphic := element.find("{*}graphic/{*}graphicData")) is not None:
+            return graphic_text(graphic, self._part, self._options)
+        for name, what in _RECORDINGS.items():
+            if element.find(f"*/{{*}}nvPr/{{*}}{name}") is not None:
+                return marks.not_read(what)
+        if (picture := element.find(".//{*}blip")) is None or is_icon(*_place(shape)[2:]):
+            return ""
+        description = attribute(element.find("*/{*}cNvPr"), "descr")
+        return picture_text(self._part(attribute(picture, "embed")), description, self._options)
+
+    def _part(self, reference: str) -> bytes:
+        link = self._slide.part.rels.get(reference)
+        return b"" if link is None or link.is_external else bytes(link.target_part.blob)
 
 
-def _chart(chart: Any) -> Iterator[str]:
-    titled = chart.has_title and chart.chart_title.has_text_frame
-    yield f"[Chart: {chart.chart_title.text_frame.text}]" if titled else "[Chart]"
-    try:
-        tables = [
-            [["", *plot.categories], *([series.name, *series.values] for series in plot.series)] for plot in chart.plots
-        ]
-    except (ValueError, NotImplementedError):
-        yield "[The data of this kind of chart is not read.]"
-    else:
-        yield from map(_table, tables)
-
-
-def _table(rows: list[list[Any]]) -> str:
-    cells = [["" if cell is None else " ".join(str(cell).split()).replace("|", r"\|") for cell in row] for row in rows]
-    cells[1:1] = [["---"] * len(row) for row in cells[:1]]
-    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+def _place(shape: Any) -> list[float]:
+    return [(length or 0) / Pt(1) for length in (shape.left, shape.top, shape.width, shape.height)]

@@ -5,60 +5,136 @@ from __future__ import annotations
 import io
 import re
 import zipfile
+from collections.abc import Callable
 from typing import Any
 
 import mammoth
-from defusedxml import ElementTree
+from lxml import etree  # type: ignore[import-untyped]
 
-from fanfold.documents import limits
-from fanfold.documents.archives import archive_problem
-from fanfold.documents.parse import Unreadable
+from fanfold.documents.parse import Options, Unreadable, marks, no_text
+from fanfold.documents.parse.attachments import embedded_text, inner_text
+from fanfold.documents.parse.glyphs import as_shown
+from fanfold.documents.parse.graphics import graphic_text
 from fanfold.documents.parse.html import to_markdown
-from fanfold.documents.parse.numbering import with_labels
+from fanfold.documents.parse.images import is_icon, picture_text
+from fanfold.documents.parse.numbering import add_labels
+from fanfold.documents.parse.package import Package, attribute, parse_xml, tag_of
+from fanfold.documents.parse.word_runs import Styles, W, replace, show_runs, text_run
 
-_NUMBERED_BY = ("word/document.xml", "word/numbering.xml", "word/styles.xml")
+_STRICT = b"http://purl.oclc.org/ooxml/wordprocessingml/main"
+_UNITS_IN_A_POINT = 12700
+_SHAPES = ("wordprocessingShape", "wordprocessingGroup", "wordprocessingCanvas", "picture")
 
 
-def read(data: bytes) -> dict[str, Any]:
-    stream = io.BytesIO(data)
-    if problem := archive_problem(stream, limits.UNPACKED_BYTES):
-        raise Unreadable(problem)
+def read(data: bytes, options: Options) -> dict[str, Any]:
+    package = Package(data)
+    main = next((name for kind, name in package.related("").values() if kind == "officeDocument"), "word/document.xml")
+    related = sorted(package.related(main).values())
+    document = _Document(package, dict(related), options)
+    body = document.shown(main)
+    if body.find(f"{W}body") is None:
+        raise Unreadable("The file is damaged, or is not what its extension says.")
+    add_labels(body, document.xml_of("numbering"), document.xml_of("styles"))
+    rewritten = {main: body} | {
+        name: document.shown(name) for kind, name in related if kind in ("footnotes", "endnotes")
+    }
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as written:
+        for name in package.names:
+            if name.endswith((".xml", ".rels")):
+                written.writestr(name, etree.tostring(rewritten[name]) if name in rewritten else package.read(name))
     html = mammoth.convert_to_html(
-        _numbered(stream),
+        copy,
         style_map="p[style-name='Title'] => h1:fresh",
         include_embedded_style_map=False,
         external_file_access=False,
-        convert_image=mammoth.images.img_element(lambda _: {}),
     ).value
+    text = document.inserts.fill(to_markdown(html, options))
     # Pictures alone, however well described, are not the document's text.
-    if not re.sub("<[^>]*>", "", html).strip():
-        return {"text": ""}
-    with zipfile.ZipFile(stream) as archive:
-        parts = [*_margins(archive, "header"), to_markdown(html), *_margins(archive, "footer")]
-    return {"text": "\n\n".join(parts)}
+    if not marks.has_words(re.sub(r"\[Image: [^\]]*\]", "", text)):
+        raise no_text(options)
+    headers, footers = (
+        marks.margins(wanted, (line for kind, name in related if kind == wanted for line in document.lines(name)))
+        for wanted in ("header", "footer")
+    )
+    comments = [marks.not_read("comments")] * (body.find(f".//{W}commentReference") is not None)
+    return {"text": "\n\n".join([*headers, text, *comments, *footers])}
 
 
-def _numbered(stream: io.BytesIO) -> io.BytesIO:
-    """mammoth would count every list from 1, in digits, and leave a heading's number out."""
-    with zipfile.ZipFile(stream) as archive:
-        names = archive.namelist()
-        if not set(_NUMBERED_BY) <= set(names):
-            return stream
-        labelled = with_labels(*map(archive.read, _NUMBERED_BY))
-        with zipfile.ZipFile(copy := io.BytesIO(), "w") as written:
-            written.writestr(_NUMBERED_BY[0], labelled)
-            for name in set(names) - {_NUMBERED_BY[0]}:
-                if not name.startswith("word/media/"):
-                    written.writestr(name, archive.read(name))
-    return copy
+class _Document:
+    def __init__(self, package: Package, parts: dict[str, str], options: Options) -> None:
+        self._package, self._parts, self._options = package, parts, options
+        self._styles = Styles(self.xml_of("styles"))
+        self.inserts = marks.Inserts()
+
+    def xml_of(self, kind: str) -> Any:
+        return self._xml(self._parts.get(kind, ""))
+
+    def _xml(self, name: str) -> Any:
+        return parse_xml(self._package.read(name).replace(_STRICT, W[1:-1].encode()) or b"<missing/>")
+
+    def shown(self, name: str) -> Any:
+        root, related = self._xml(name), self._package.related(name)
+
+        def part(reference: str) -> bytes:
+            return self._package.read(related.get(reference, ("", ""))[1])
+
+        show_runs(root, self._styles)
+        # Backwards, so that a picture in a text box comes before the box.
+        for drawing in reversed(list(root.iter(f"{W}drawing", f"{W}pict", f"{W}object"))):
+            text, boxes = self._drawing(drawing, part), etree.Element(f"{W}pict")
+            boxes.extend(drawing.findall(f".//{W}txbxContent"))
+            replace(drawing, *(text_run(self.inserts.hold(text)) if text else ()), boxes)
+        for chunk in list(root.iter(f"{W}altChunk")):
+            reference = attribute(chunk, "id")
+            text = self._imported(related.get(reference, ("", ""))[1], part(reference))
+            chunk.tag, chunk[:] = f"{W}p", [text_run(self.inserts.hold(text))]
+        return root
+
+    def lines(self, name: str) -> list[str]:
+        def words(run: Any) -> str:
+            text = "".join(piece.text or " " for piece in run if tag_of(piece) in ("t", "tab"))
+            return marks.struck(text) if attribute(run.find(f"{W}rPr/{W}strike"), "val") == "1" else text
+
+        return [
+            as_shown(self.inserts.fill("".join(
+                words(run) for run in paragraph.iter(f"{W}r") if next(run.iterancestors(f"{W}p")) is paragraph
+            )))
+            for paragraph in self.shown(name).iter(f"{W}p")
+        ]  # fmt: skip
+
+    def _drawing(self, drawing: Any, part: Callable[[str], bytes]) -> str:
+        if (embedded := drawing.find("{*}OLEObject")) is not None:
+            if attribute(embedded, "ProgID").startswith("Equation"):
+                return marks.not_read("equation")
+            return embedded_text(part(attribute(embedded, "id")), self._options)
+        if tag_of(drawing) == "object" and drawing.find(f"{W}control") is not None:
+            return marks.not_read("form control")
+        about = drawing.find("*/{*}docPr")
+        if attribute(about, "hidden") in ("1", "true"):
+            drawing.clear()
+        texts = [
+            graphic_text(graphic, part, self._options)
+            for graphic in drawing.iter("{*}graphicData")
+            if graphic.get("uri", "").rpartition("/")[2] not in _SHAPES
+        ]
+        texts += [attribute(art, "string") for art in drawing.iter("{*}textpath")]
+        for picture in drawing.iter("{*}blip", "{*}imagedata"):
+            reference = attribute(picture, "embed") or attribute(picture, "id") or attribute(picture, "link")
+            description = attribute(about, "descr").strip() or attribute(about, "title") or attribute(picture, "title")
+            if reference and (description or not _is_icon(drawing, picture)):
+                texts.append(picture_text(part(reference), description, self._options))
+        return "\n\n".join(filter(None, texts))
+
+    def _imported(self, name: str, content: bytes) -> str:
+        """A body that Word takes from another file when the document is opened."""
+        try:
+            return inner_text(name, content, self._options)
+        except Unreadable:
+            return marks.not_read("imported text")
 
 
-def _margins(archive: zipfile.ZipFile, kind: str) -> list[str]:
-    """Each distinct line of the page headers or footers, where a letter keeps its sender and its reference."""
-    lines = [
-        "".join(piece.text or " " for piece in paragraph.iterfind(".//{*}r/*") if piece.tag.endswith(("}t", "}tab")))
-        for name in sorted(archive.namelist())
-        if re.fullmatch(rf"word/{kind}\d*\.xml", name)
-        for paragraph in ElementTree.fromstring(archive.read(name)).iterfind(".//{*}p")
-    ]
-    return [f"[Page {kind}: {line}]" for line in dict.fromkeys(map(str.strip, lines)) if line and not line.isdigit()]
+def _is_icon(drawing: Any, picture: Any) -> bool:
+    if (extent := drawing.find("*/{*}extent")) is not None:
+        return is_icon(int(extent.get("cx")) / _UNITS_IN_A_POINT, int(extent.get("cy")) / _UNITS_IN_A_POINT)
+    sizes = re.findall(r"(?:width|height):([\d.]+)pt", picture.getparent().get("style", ""))
+    return len(sizes) == 2 and is_icon(*map(float, sizes))

@@ -31,7 +31,7 @@ def no_process_is_left():
 
 def extractors(parent):
     alive = [child for child in parent.children() if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in alive if "documents.extractor" in " ".join(child.cmdline())]
+    return [child for child in alive if "documents.parse.extractor" in " ".join(child.cmdline())]
 
 
 def wait_until(condition):

@@ -1,0 +1,184 @@
+"""What a page's own styles hide, strike out or raise, on a wide screen. Style sheets elsewhere are not fetched."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import soupsieve
+import tinycss2
+from bs4 import BeautifulSoup
+from bs4.element import NavigableString, Tag
+from tinycss2.color3 import parse_color
+
+_SCREEN_PIXELS = 1280
+_PROPERTIES = frozenset((
+    "display", "visibility", "opacity", "font-size", "font", "color", "background", "background-color",
+    "background-image", "text-decoration", "text-decoration-line", "vertical-align", "overflow", "height", "max-height",
+    "width", "max-width", "position", "left", "top", "text-indent", "clip",
+))  # fmt: skip
+_NOTHING = re.compile(r"(0+\.?0*|\.0+)([a-z]*|%)")
+_FAR_AWAY = re.compile(r"-\d{4,}(\.\d+)?[a-z]+|-\d{3,}r?em")
+_ABSOLUTE_SIZE = re.compile(r"\d(px|pt|rem|vw)|small|medium|large")
+_WHITE = (1, 1, 1, 1)
+
+Style = dict[str, str]
+
+
+class _Inherited(NamedTuple):
+    is_invisible: bool = False
+    has_no_size: bool = False
+    is_struck: bool = False
+    ink: Any = None
+    paper: Any = None
+    """None if it cannot be known."""
+
+    @property
+    def hides(self) -> bool:
+        return self.is_invisible or self.has_no_size or (self.ink is not None and self.ink == self.paper)
+
+
+def apply_styles(page: BeautifulSoup) -> None:
+    """Remove what is hidden, and put the tags `s`, `sup` and `sub` where a style has their effect."""
+    styles = _cascade(page)
+    # A style sheet that is not here may put anything behind white letters.
+    knows_colours = not page.find("link", rel="stylesheet")
+    waiting: list[tuple[Tag, _Inherited]] = [(page, _Inherited(paper=_WHITE))]
+    while waiting:
+        element, around = waiting.pop()
+        style = styles.get(id(element), {})
+        # A page that hides all of itself is waiting for a script to show it.
+        if element.name in ("html", "body"):
+            style = {name: value for name, value in style.items() if name.startswith(("color", "background"))}
+        if _is_out_of_sight(element, style):
+            element.extract()
+            continue
+        state = _inherit(around, element, style)
+        state = state if knows_colours else state._replace(ink=None)
+        for child in list(element.children):
+            if isinstance(child, Tag):
+                waiting.append((child, state))
+            elif type(child) is NavigableString and child.strip():
+                if state.hides:
+                    child.extract()
+                elif state.is_struck and not child.find_parent(("s", "del", "strike")):
+                    child.wrap(page.new_tag("s"))
+        if element.name in ("img", "input") and state.is_invisible:
+            element.extract()
+        elif element.name in ("span", "a", "font", "small") and style.get("vertical-align") in ("super", "sub"):
+            element.name = style["vertical-align"][:3]
+
+
+def _is_out_of_sight(element: Tag, style: Style) -> bool:
+    # A styled tick box is a hidden one with a drawing beside it.
+    if element.name == "input" and element.get("type") in ("checkbox", "radio"):
+        return False
+    if element.has_attr("hidden") or (element.name == "dialog" and not element.has_attr("open")):
+        return True
+    if not style:
+        return False
+    sizes = [style.get(name, "") for name in ("height", "max-height", "width", "max-width")]
+    is_placed = style.get("position") in ("absolute", "fixed")
+    return bool(
+        style.get("display") == "none"
+        or _NOTHING.fullmatch(style.get("opacity", ""))
+        or (style.get("overflow") == "hidden" and any(_NOTHING.fullmatch(size) or size == "1px" for size in sizes))
+        or (is_placed and any(_FAR_AWAY.fullmatch(style.get(side, "")) for side in ("left", "top")))
+        or (is_placed and re.fullmatch(r"rect\(([01](px)?[, ]*){4}\)", style.get("clip", "")))
+        or _FAR_AWAY.fullmatch(style.get("text-indent", ""))
+    )
+
+
+def _inherit(state: _Inherited, element: Tag, style: Style) -> _Inherited:
+    if not style and not element.attrs and element.name != "a":
+        return state
+    if "visibility" in style:
+        state = state._replace(is_invisible=style["visibility"] in ("hidden", "collapse"))
+    size = style.get("font-size") or style.get("font", "").partition("/")[0]
+    if _NOTHING.fullmatch(size) or _ABSOLUTE_SIZE.search(size):
+        state = state._replace(has_no_size=bool(_NOTHING.fullmatch(size)))
+    if "line-through" in style.get("text-decoration", "") + style.get("text-decoration-line", ""):
+        state = state._replace(is_struck=True)
+    if (ink := style.get("color") or element.get("color") or element.get("text")) or element.name == "a":
+        state = state._replace(ink=parse_color(str(ink or "")))
+    paper = style.get("background-color") or style.get("background") or element.get("bgcolor")
+    if "background-image" in style or element.get("background") or style.get("position", "static") != "static":
+        return state._replace(paper=None)
+    return state._replace(paper=parse_color(str(paper))) if paper else state
+
+
+def _cascade(page: BeautifulSoup) -> dict[int, Style]:
+    """By each element's `id()`."""
+    elements = page.find_all(True)
+    # Trying every rule on every element would take minutes on a large page.
+    by_name: defaultdict[str, list[Tag]] = defaultdict(list, {"": list(elements)})
+    found: defaultdict[int, list[tuple[bool, int, str, str]]] = defaultdict(list)
+    for element in elements:
+        for name in (
+            element.name,
+            f"#{element.get('id')}",
+            *(f".{each}" for each in element.get_attribute_list("class")),
+        ):
+            by_name[name].append(element)
+        if inline := element.get("style"):
+            found[id(element)] += [(important, 1 << 30, *rest) for important, *rest in _declarations(inline)]  # type: ignore[misc]
+    for sheet in page.find_all("style"):
+        if not _suits_a_screen(str(sheet.get("media", ""))) or sheet.find_parent(("noscript", "template")):
+            continue
+        for selector, declarations in _rules(tinycss2.parse_stylesheet(sheet.get_text(), True, True)):
+            weight = 10_000 * selector.count("#") + 100 * len(re.findall(r"[.\[]|:(?!not)", selector))
+            weight += len(re.findall(r"(?:^|[\s>+~])[a-zA-Z]", selector))
+            for element in _matching(selector, by_name):
+                found[id(element)] += [(important, weight, name, value) for important, name, value in declarations]
+    return {
+        key: {name: value for _, _, name, value in sorted(declared, key=lambda each: each[:2])}
+        for key, declared in found.items()
+    }
+
+
+def _matching(selector: str, by_name: dict[str, list[Tag]]) -> list[Tag]:
+    last = re.search(r"([.#]?[\w-]+)(?::[\w-]+)*$", selector)
+    name = last[1] if last and "\\" not in selector and selector[: last.start()][-1:] != ":" else ""
+    if not (candidates := by_name.get(name if name[:1] in ".#" else name.lower())):
+        return []
+    try:
+        return list(filter(soupsieve.compile(selector).match, candidates))
+    except (soupsieve.SelectorSyntaxError, NotImplementedError):
+        # A browser too passes over a rule that it does not understand.
+        return []
+
+
+def _rules(rules: list[Any]) -> Iterator[tuple[str, list[tuple[bool, str, str]]]]:
+    for rule in rules:
+        if rule.type == "qualified-rule" and (declarations := _declarations(rule.content)):
+            selector = ""
+            for token in [*rule.prelude, *tinycss2.parse_component_value_list(",")]:
+                if token == ",":
+                    yield selector.strip(), declarations
+                    selector = ""
+                else:
+                    selector += token.serialize()
+        elif rule.type == "at-rule" and rule.content:
+            is_for_screen = rule.lower_at_keyword == "media" and _suits_a_screen(tinycss2.serialize(rule.prelude))
+            if is_for_screen or rule.lower_at_keyword == "layer":
+                yield from _rules(tinycss2.parse_rule_list(rule.content, True, True))
+
+
+def _declarations(block: Any) -> list[tuple[bool, str, str]]:
+    return [
+        (each.important, each.lower_name, tinycss2.serialize(each.value).strip().lower())
+        for each in tinycss2.parse_blocks_contents(block, True, True)
+        if each.type == "declaration" and each.lower_name in _PROPERTIES
+    ]
+
+
+def _suits_a_screen(queries: str) -> bool:
+    def holds(condition: str) -> bool:
+        if width := re.fullmatch(r"\(\s*(min|max)-(?:device-)?width\s*:\s*(\d+)[.\d]*(px|r?em)\s*\)", condition):
+            pixels = int(width[2]) * (1 if width[3] == "px" else 16)
+            return pixels <= _SCREEN_PIXELS if width[1] == "min" else pixels >= _SCREEN_PIXELS
+        return condition.removeprefix("only ") in ("", "all", "screen", "not print")
+
+    return any(all(holds(part.strip()) for part in query.split(" and ")) for query in queries.lower().split(","))
