@@ -12,7 +12,6 @@ IGNORED = [
     "fanfold.client.handle -> fanfold.client.connection",
     "fanfold.drivers.base -> fanfold.drivers.batch",
     "fanfold.drivers.remote -> fanfold.drivers.batch",
-    "fanfold.engine.* -> fanfold.engine.*",
     "fanfold.jobs.workflow_agent -> fanfold.jobs.load",
 ]
 

@@ -22,16 +22,16 @@ from fanfold.documents.write.output import check_carry, open_output
 from fanfold.drivers.options import check_options
 from fanfold.engine.host.plan import Plan
 from fanfold.engine.run.tool_results import match_results
-from fanfold.store.types import FINISHED, NO_BUDGET, JobRecord
+from fanfold.store.types import FINISHED, NO_BUDGET, JobRecord, Terms
 
 ROOTS = "roots"
 """The record of a job's input folders, from which `{path}` in an output is counted."""
 
 
-def limited(limits: Limits, controls: Controls, budget: int, max_failure_rate: float) -> tuple[bytes, int, float]:
+def limited(limits: Limits, controls: Controls, budget: int, max_failure_rate: float) -> Terms:
     """What the store keeps of a job's limits, once those that are given have replaced the present ones."""
-    return (
-        controls.under(limits).encode(),
+    return Terms.of(
+        controls.under(limits),
         budget if limits.budget is None else to_picodollars(limits.budget),
         max_failure_rate if limits.max_failure_rate is None else limits.max_failure_rate,
     )
@@ -195,7 +195,7 @@ class AsyncJobHandle:
             self.notes = budget_notes(plan, query or {}) + await uncounted_notes(self._store, record)
         controls = Controls.decode(record.controls)
         controls = dataclasses.replace(controls, query={**controls.query, **(query or {})})
-        await self._store.configure_job(self.id, *limited(limits, controls, record.budget, record.max_failure_rate))
+        await self._store.configure_job(self.id, limited(limits, controls, record.budget, record.max_failure_rate))
 
     def _cannot(self, done: str, record: JobRecord) -> InputError:
         advice = {

@@ -14,11 +14,11 @@ from fanfold.core.settings import Settings
 from fanfold.core.usage import NO_USAGE
 from fanfold.drivers.base import Call, FreeDriver
 from fanfold.drivers.echo import embed_words
-from fanfold.engine.host.embedded import run_embedded
 from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY, Plan
-from fanfold.engine.host.runner import Runner
+from fanfold.engine.run.embedded import run_embedded
+from fanfold.engine.run.runner import WorkflowRunner
 from fanfold.store.sqlite import SqliteStore
-from fanfold.store.types import NO_BUDGET
+from fanfold.store.types import Terms
 
 USUAL_REPLY_TOKENS = 200
 # A loop that ends on what the model says would never end on stand-in replies.
@@ -78,17 +78,6 @@ def _example(schema: Any, root: Mapping[str, Any], depth: int) -> Any:
     return {"string": text, "number": number, "integer": number, "boolean": True}.get(kind)
 
 
-class _Rehearser(Runner):
-    rehearsing = True
-
-    def __init__(self, store: SqliteStore, settings: Settings) -> None:
-        super().__init__(store, settings, EMBEDDED_CONCURRENCY)
-        self.sent: list[Sent] = []
-
-    def driver(self, name: str) -> _StandIn:
-        return _StandIn(name, self.sent)
-
-
 async def rehearse(
     plan: Plan, rows: Sequence[bytes], settings: Settings, query: dict[str, Any] | None = None
 ) -> Rehearsal:
@@ -98,12 +87,13 @@ async def rehearse(
         await store.create_job(_JOB, _JOB, dataclasses.replace(plan, attempts=1, batch=False).encode())
         await store.put_rows(_JOB, 0, rows)
         controls = Controls(cache=False, confined=True, query=query or {})
-        await store.seal_job(_JOB, _JOB, len(rows), controls.encode(), NO_BUDGET, 1.0)
-        runner = _Rehearser(store, settings)
+        await store.seal_job(_JOB, _JOB, len(rows), Terms.of(controls))
+        sent: list[Sent] = []
+        runner = WorkflowRunner(store, settings, EMBEDDED_CONCURRENCY, stand_in=lambda name: _StandIn(name, sent))
         await run_embedded(runner, _JOB)
         record, causes = await store.job(_JOB), await store.causes(_JOB)
         assert record is not None
         first_error = codec.decode(causes[0][2])["message"] if causes else record.reason
-        return Rehearsal(runner.sent, record.total - record.ok, first_error)
+        return Rehearsal(sent, record.total - record.ok, first_error)
     finally:
         await store.close()

@@ -13,7 +13,7 @@ from fanfold.core import codec
 from fanfold.core.usage import NO_USAGE, Usage
 from fanfold.core.values import to_json_value
 from fanfold.documents.write.output import carried
-from fanfold.engine.run.maps import Outcome
+from fanfold.engine.host.outcome import Outcome
 from fanfold.store.interface import Store
 from fanfold.store.types import Tally
 

@@ -15,7 +15,7 @@ from fanfold.core.options import Controls
 from fanfold.core.usage import NO_USAGE, Usage, to_dollars
 from fanfold.core.values import to_json_value
 from fanfold.engine.attempts.batches import open_batches
-from fanfold.engine.run.maps import Outcome
+from fanfold.engine.host.outcome import Outcome
 from fanfold.store.interface import Store
 from fanfold.store.types import CLOSING_ROW, FINISHED, NO_BUDGET, JobRecord, Tally
 
@@ -171,9 +171,12 @@ async def _add_result(store: Store, status: JobStatus) -> None:
 async def _waiting_for(store: Store, record: JobRecord, status: JobStatus) -> list[str]:
     if record.status == "paused":
         return [record.reason_kind]
+    if full := store.full_disk():
+        status.metadata["note"] = full
+        return ["disk space"]
     runners = [runner for runner in await live_runners(store) if not runner["stopping"]]
     if not store.on_cluster:
-        runners = [runner for runner in runners if runner["job"] == record.id]
+        runners = [runner for runner in runners if record.id in runner.get("jobs", [runner.get("job")])]
     waits: Counter[str] = sum((Counter(runner["waits"].get(record.id, {})) for runner in runners), Counter())
     reasons = [reason for reason, _ in waits.most_common()]
     if record.batch_asks:
@@ -186,8 +189,7 @@ async def _waiting_for(store: Store, record: JobRecord, status: JobStatus) -> li
                 "done": batch.done,
                 "size": batch.size,
             }
-            for batch in await open_batches(store)
-            if batch.job == record.id
+            for batch in await open_batches(store, record.id)
         ]
         if needed := _budget_for_one_round(record):
             reasons.append("budget")

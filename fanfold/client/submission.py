@@ -81,7 +81,7 @@ class Submission:
             cache_scope=draft.cache_scope,
         )
         limits = limited(draft.options, controls, NO_BUDGET, DEFAULT_MAX_FAILURE_RATE)
-        if not (job_id := await self._store.seal_job(draft.id, draft.fingerprint, draft.total, *limits)):
+        if not (job_id := await self._store.seal_job(draft.id, draft.fingerprint, draft.total, limits)):
             raise StoreError(_LOST)
         self._is_started = job_id == draft.id
         handle = AsyncJobHandle(client, job_id)

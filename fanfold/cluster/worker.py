@@ -7,7 +7,7 @@ import logging
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from celery import bootsteps, chord, signals
@@ -17,12 +17,12 @@ from fanfold.cluster.app import ThreadPool, make_app
 from fanfold.cluster.dispatcher import Dispatcher
 from fanfold.core.errors import StoreError
 from fanfold.core.settings import Settings
-from fanfold.engine.host.runner import Runner
-from fanfold.engine.host.sweep import Sweeper
-from fanfold.store.redis import RedisStore
+from fanfold.engine.run.runner import WorkflowRunner
+from fanfold.store.redis import COLLECTOR, RedisStore
 
 SLICE_TASK, COLLECT_TASK = "fanfold.slice", "fanfold.collect"
 _THREADS = 16
+_MOST_COLLECTED = 256
 # When more slices than this wait for stragglers, the oldest task ends. Its rows run on, under the worker's lease.
 _MOST_OPEN_SLICES = _THREADS - 4
 
@@ -34,11 +34,10 @@ class Worker:
         assert settings.redis_url is not None
         url = settings.redis_url.get_secret_value()
         self.store = RedisStore(url, settings.namespace)
-        self.runner = Runner(self.store, settings, slots)
-        self.runner.on_change = self._changed
+        self.runner = WorkflowRunner(self.store, settings, slots)
         self._dispatcher = Dispatcher(self.runner, self.store, self._send_chord)
+        self.runner.on_change, self.runner.on_room = self._dispatcher.prompt, self._take_more
         self._loop = asyncio.get_running_loop()
-        self._most_load = slots + slots // 2 + 1
         self._open_slices: deque[asyncio.Future[None]] = deque()
         # Rows of slices that have arrived but are not yet claimed. Each count is written by one thread alone.
         self._rows_arrived = self._rows_claimed = 0
@@ -58,7 +57,6 @@ class Worker:
             log.warning("%s", warning)
         try:
             async with self.runner.running():
-                await Sweeper(self.runner).start()
                 self._dispatcher.start()
                 consumer_ended = self._loop.create_future()
                 threading.Thread(target=self._consume, args=[consumer_ended], name="celery", daemon=True).start()
@@ -108,39 +106,55 @@ class Worker:
         return not self._is_refusing
 
     def _is_below_load(self) -> bool:
-        load = self.runner.load + self._rows_arrived - self._rows_claimed
-        return load < self._most_load and not self.runner.stopping and not self.store.outage
+        return self.runner.room > self._rows_arrived - self._rows_claimed and not self.store.outage
 
     def _received(self, request: Any, **_: Any) -> None:
         if request.name == SLICE_TASK:
-            self._rows_arrived += request.args[2]
+            self._rows_arrived += request.args[-1]
 
-    def _slice_task(self, job: str, slice_id: str, size: int) -> None:
+    # Messages of format 1, which may still be on the queue after an upgrade, name a job first.
+
+    def _slice_task(self, *arguments: Any) -> None:
+        self._on_loop(self._claim_slice(*arguments[-2:]))
+
+    def _collect_task(self, *_: Any) -> None:
+        self._on_loop(self._claim_closing_rows())
+
+    def _on_loop(self, claiming: Coroutine[Any, Any, list[asyncio.Task[None]]]) -> None:
+        """The task lasts as long as the rows that it claims."""
         ended = threading.Event()
-        self._loop.call_soon_threadsafe(lambda: self.runner.spawn(self._run_slice(job, slice_id, size, ended)))
+
+        async def run() -> None:
+            try:
+                rows = await claiming
+                self._dispatcher.prompt()
+                self._take_more()
+                if rows:
+                    await self._outlast(rows)
+            finally:
+                ended.set()
+
+        self._loop.call_soon_threadsafe(lambda: self.runner.spawn(run()))
         ended.wait()
 
-    def _collect_task(self, job: str) -> None:
-        self._loop.call_soon_threadsafe(self._dispatcher.prompt, job)
-
-    def _send_chord(self, job: str, slices: dict[str, int]) -> None:
-        header = [self._slice.si(job, slice_id, size) for slice_id, size in slices.items()]
-        chord(header, self._collect.si(job), app=self._app).apply_async()
+    def _send_chord(self, slices: dict[str, int]) -> None:
+        if header := [self._slice.si(slice_id, size) for slice_id, size in slices.items()]:
+            chord(header, self._collect.si(), app=self._app).apply_async()
+        else:
+            self._collect.apply_async()
 
     # On the event loop
 
-    async def _run_slice(self, job: str, slice_id: str, size: int, ended: threading.Event) -> None:
+    async def _claim_slice(self, slice_id: str, size: int) -> list[asyncio.Task[None]]:
         try:
-            try:
-                is_new = await self.store.take_slice(job, slice_id)
-            finally:
-                self._rows_claimed += size
-            rows = await self.runner.run_slice(job, size) if is_new else []
-            self._changed(job)
-            if rows:
-                await self._outlast(rows)
+            is_new = await self.store.take_slice(slice_id)
         finally:
-            ended.set()
+            self._rows_claimed += size
+        return await self.runner.claim(size, closing=0, most_out=self._dispatcher.most_out) if is_new else []
+
+    async def _claim_closing_rows(self) -> list[asyncio.Task[None]]:
+        self.store.take_slice(COLLECTOR)
+        return await self.runner.claim(0, closing=_MOST_COLLECTED, most_out=self._dispatcher.most_out)
 
     async def _outlast(self, rows: list[asyncio.Task[None]]) -> None:
         evicted = self._loop.create_future()
@@ -153,9 +167,7 @@ class Worker:
         if not evicted.done():
             self._open_slices.remove(evicted)
 
-    def _changed(self, job: str) -> None:
-        if job:
-            self._dispatcher.prompt(job)
+    def _take_more(self) -> None:
         if self._is_refusing and self._is_below_load():
             self._is_refusing = False
             self._wake_consumer()

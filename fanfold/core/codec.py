@@ -7,6 +7,7 @@ import datetime
 import enum
 import hashlib
 import threading
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, Final, Literal
 
@@ -52,8 +53,10 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a value of type {type(value).__name__} cannot be saved; use JSON types")
 
 
-def _extended(code: int, body: bytes) -> Any:
-    return UNDEFINED if code == _UNDEFINED_CODE else int(body, 16)
+def extended(code: int, body: bytes) -> Any:
+    if code == _LARGE_INTEGER_CODE:
+        return int(body, 16)
+    return UNDEFINED if code == _UNDEFINED_CODE else msgpack.ExtType(code, body)
 
 
 class _Tools(threading.local):
@@ -74,9 +77,9 @@ def encode(value: Any) -> bytes:
     return packed if len(packed) < _COMPRESS_FROM_BYTES else _tools.compress(packed)
 
 
-def decode(stored: bytes) -> Any:
+def decode(stored: bytes, extend: Callable[[int, bytes], Any] = extended) -> Any:
     packed = _tools.decompress(stored) if stored.startswith(_ZSTD_MAGIC) else stored
-    return msgpack.unpackb(packed, ext_hook=_extended, strict_map_key=False, unicode_errors="surrogatepass")
+    return msgpack.unpackb(packed, ext_hook=extend, strict_map_key=False, unicode_errors="surrogatepass")
 
 
 def digest(value: Any) -> str:

@@ -44,6 +44,10 @@ class JobNotFound(InputError):
     """No job has this id: it is mistyped, or the job was deleted or has expired."""
 
 
+class MissingPlugin(InputError):
+    """This process lacks code that a job needs. The job pauses, since another set-up would run it."""
+
+
 class StoreError(FanfoldError):
     """The store is unreachable, full, or of a newer format."""
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from fanfold.core.errors import DriverError, InputError, NodeError
+from fanfold.core.errors import DriverError, InputError, MissingPlugin, NodeError
 from fanfold.core.messages import Reply
 from fanfold.drivers.base import Call, Driver
-from fanfold.engine.run.registry import MissingPlugin
 from fanfold.graph.compiler import compile_graph, unknown_agent
 from fanfold.graph.model import Concurrency, Graph, Node
 from fanfold.graph.registry import BUILT_IN, REGISTERED, Agent, kind_of
@@ -129,10 +128,10 @@ class Program:
 
     def secrets(self, run: Run) -> dict[str, str]:
         """The graph's own keys and URLs, by stand-in. There are none on a cluster or in a rehearsal."""
-        if not self.has_keyring or run.job.runner.rehearsing:
+        if not self.has_keyring or run.job.host.rehearsing:
             return {}
         try:
-            keyring = run.job.runner.driver(Keyring.name)
+            keyring = run.job.host.driver(run.job.id, Keyring.name)
         except InputError:
             raise MissingPlugin(
                 "The graph has its own apiKey or baseURL, which are never stored. "

@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from fanfold.core.errors import InputError, RowError
+from fanfold.core.errors import InputError, MissingPlugin, RowError
 from fanfold.core.results import WorkflowResult
 from fanfold.core.values import to_json_value
 from fanfold.documents.parse.extract import extract, needs_extraction, split_unread
-from fanfold.engine.run.registry import MissingPlugin
 from fanfold.jobs.fields import find_key, no_such_field
 from fanfold.jobs.row_context import RowContexts
 from fanfold.prompts.elements import as_text

@@ -8,17 +8,12 @@ import logging
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Unpack
 
 from fanfold.core.errors import StoreError
+from fanfold.store.operations import Arguments, Operation, refusal
+from fanfold.store.upgrade import WAITING, upgrade
 
-Operation = tuple[Any, ...]
-"""A name, then its arguments: numbers, strings, bytes and lists of those."""
-
-READS = frozenset(
-    {"job", "spec", "job_ids", "running_jobs", "load_rows", "outcomes", "tallies", "failed_rows", "definition"}
-    | {"counters", "asks", "runners", "get_record", "scan_records"}
-)
 _MOST_OPERATIONS = 2000
 _CLOSING_SECONDS = 5
 
@@ -29,12 +24,17 @@ class Unavailable(StoreError):
     """The commit may be tried again: it has either not happened, or will be recognised as a repeat."""
 
 
+class OlderFormat(Exception):
+    """Nothing was done, since the store must be upgraded before it is written to."""
+
+
 class GroupCommitter(ABC):
     def __init__(self) -> None:
         self._patience = 0
         self.outage = ""
         """Why the store is not answering, while it is being waited for."""
         self._queue: deque[tuple[Operation, asyncio.Future[Any]]] = deque()
+        self._group: list[Operation] = []
         self._committing: asyncio.Task[None] | None = None
         self._listeners: list[Callable[[str], None]] = []
 
@@ -53,13 +53,16 @@ class GroupCommitter(ABC):
 
     @abstractmethod
     async def _commit(self, operations: list[Operation]) -> list[Any]:
-        """Apply the operations in order, atomically and once, and give their results."""
+        """Apply the operations in order, atomically and once, and give their results or OperationFailed."""
 
-    def _submit(self, *operation: Any) -> asyncio.Future[Any]:
+    def _submit(self, operation: str, /, **arguments: Unpack[Arguments]) -> asyncio.Future[Any]:
         """Queue an operation. It is applied even if whoever awaits it is cancelled."""
         loop = asyncio.get_running_loop()
-        future = loop.create_future()
-        self._queue.append((operation, future))
+        future, named = loop.create_future(), Operation(operation, arguments)
+        if refused := refusal(named):
+            future.set_exception(refused)
+            return future
+        self._queue.append((named, future))
         if self._committing is None:
             self._committing = loop.create_task(self._commit_all())
         return future
@@ -68,24 +71,29 @@ class GroupCommitter(ABC):
         try:
             while self._queue:
                 group = [self._queue.popleft() for _ in range(min(len(self._queue), _MOST_OPERATIONS))]
+                self._group = [operation for operation, _ in group]
                 try:
-                    results = await self._commit_patiently([operation for operation, _ in group])
+                    results = await self._commit_patiently(self._group)
                 except Exception as error:  # noqa: BLE001 - raised again in each caller
-                    for _, future in group:
-                        if not future.done():
-                            future.set_exception(error)
-                    continue
+                    results = [error] * len(group)
                 for (_, future), result in zip(group, results, strict=True):
-                    if not future.done():
+                    if future.done():
+                        continue
+                    if isinstance(result, Exception):
+                        future.set_exception(result)
+                        if isinstance(result, Unavailable):
+                            # Some writes are not awaited. Those that are say once what is wrong.
+                            future.exception()
+                    else:
                         future.set_result(result)
         finally:
-            self._committing = None
+            self._committing, self._group = None, []
 
     async def _commit_patiently(self, operations: list[Operation]) -> list[Any]:
         pause = 0.05
         while True:
             try:
-                results = await self._commit(operations)
+                results = await self._commit_upgraded(operations)
             except Unavailable as error:
                 if not self.patient:
                     raise
@@ -100,11 +108,28 @@ class GroupCommitter(ABC):
                     self.outage = ""
                 return results
 
+    async def _commit_upgraded(self, operations: list[Operation]) -> list[Any]:
+        try:
+            return await self._commit(operations)
+        except OlderFormat:
+            while not await upgrade(self._commit):
+                if self.outage != WAITING:
+                    log.warning("%s", WAITING)
+                self.outage = WAITING
+                await asyncio.sleep(0.25)
+            self.outage = ""
+        return await self._commit(operations)
+
+    @property
+    def unsaved_replies(self) -> int:
+        """Those that were paid for, and wait for a store that is away."""
+        waiting = (*self._group, *(operation for operation, _ in self._queue))
+        return sum(name == "settle_attempt" and bool(arguments["entry"]) for name, arguments in waiting)
+
     def listen(self, listener: Callable[[str], None]) -> Callable[[], None]:
         """Call `listener` with a job's id when its state changes, and with "" when a permit is freed.
 
-        News is a hint that may be lost, so a listener also looks by itself now and then.
-        Returns the function that stops the listening.
+        ANY_JOB says that news may have been lost. Returns the function that stops the listening.
         """
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)

@@ -7,15 +7,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fanfold.core.errors import StoreError
+from fanfold.core.options import Controls
 from fanfold.core.usage import NO_USAGE, Usage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Rows are numbered across a whole job: its own from 0, then those of nested maps as they are opened.
 # The closing row waits for the job's own rows, and its end is the job's end.
 CLOSING_ROW = -1
 ROWS_MAP = "rows"
 CLOSING_MAP = "closing"
+
+ANY_JOB = "*"
+"""The news that other news may have been missed."""
 
 NO_BUDGET = UNPRICED = -1
 FINISHED = frozenset({"succeeded", "failed", "cancelled"})
@@ -32,6 +36,46 @@ def newer_format(place: str, version: int) -> StoreError:
     )
 
 
+def as_text(value: str | bytes) -> str:
+    """Redis does not tell text from bytes."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def batches_table(job: str) -> str:
+    """It is not one of the job's own tables, since a deleted job's batches must still be cancelled."""
+    return f"batches of {job}"
+
+
+class Terms(NamedTuple):
+    """A job's controls, with those of them that the store itself acts on."""
+
+    controls: bytes
+    budget: int = NO_BUDGET
+    max_failure_rate: float = 1.0
+    priority: int = 0
+    concurrency: int = 0
+    """0 for no cap."""
+
+    @staticmethod
+    def of(controls: Controls, budget: int = NO_BUDGET, max_failure_rate: float = 1.0) -> Terms:
+        return Terms(controls.encode(), budget, max_failure_rate, controls.priority, controls.concurrency or 0)
+
+
+class Share(NamedTuple):
+    job: str
+    priority: int
+    concurrency: int
+
+
+class Window(NamedTuple):
+    """The slices that may be on a cluster's queue."""
+
+    most_queued: int
+    largest_slice: int
+    spread: int
+    """The slices that the last rows are cut into, so that they reach every worker."""
+
+
 class Claim(NamedTuple):
     """A runner's right to a row. The token rises with each claim that the runner makes."""
 
@@ -42,6 +86,7 @@ class Claim(NamedTuple):
 
 
 class ClaimedRow(NamedTuple):
+    job: str
     map: str
     row: int
     crashes: int
@@ -55,6 +100,13 @@ class Gate(NamedTuple):
     """0 for no cap."""
     seconds: float = 0.0
     """How long the gate stays shut after this attempt, which is how a rate is paced."""
+
+
+class Correction(NamedTuple):
+    """The seconds by which an attempt's admission charged a gate too little."""
+
+    key: str
+    seconds: float
 
 
 class Verdict(enum.IntEnum):

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from fanfold.core.errors import suggest
-from fanfold.engine.run.registry import MissingPlugin
+from fanfold.core.errors import MissingPlugin, suggest
 from fanfold.prompts import builtin
 from fanfold.prompts.expand import expand_for_job
 from fanfold.prompts.modules import Module, merge

@@ -22,8 +22,8 @@ from fanfold.workflows.merging import merge_tree, note, note_tokens
 from fanfold.workflows.setup import Setup
 
 if TYPE_CHECKING:
+    from fanfold.engine.host.outcome import Outcome
     from fanfold.engine.run.context import Run
-    from fanfold.engine.run.maps import Outcome
 
 MAX_GROUPS = 10_000
 _MAX_CHILDREN = 200

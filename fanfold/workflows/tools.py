@@ -19,8 +19,7 @@ import orjson
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
-from fanfold.core.errors import InputError, InvalidReply, explain, suggest
-from fanfold.engine.run.registry import MissingPlugin
+from fanfold.core.errors import InputError, InvalidReply, MissingPlugin, explain, suggest
 from fanfold.prompts.structured import Expectation, expect
 
 Function = TypeVar("Function", bound=Callable[..., Any])

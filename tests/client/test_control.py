@@ -188,11 +188,12 @@ def test_nothing_is_left_of_a_job_that_is_deleted_midway(site, provider):
             "format",
             "pulse",
             "calm",
+            "present-turn",
             "gates",
             *(f"celery:_kombu.{name}.queue" for name in ("binding", "binding_permanent")),
         }
     else:
-        assert tables_with_rows(site) <= {"cache_size", "gates", "turns"}
+        assert tables_with_rows(site) <= {"cache_size", "gates", "turns", "present_turn", "news", "sqlite_sequence"}
 
 
 def test_finished_jobs_expire_and_unfinished_ones_never_do(site, provider):

@@ -37,16 +37,17 @@ def test_every_message_may_be_delivered_twice(cluster):
     assert any("doubled" in worker.stdout for worker in workers)
 
 
-def test_a_backlog_of_jobs_is_listed_only_as_quickly_as_it_is_sent(cluster):
-    """A slice that waits long to be sent is taken for lost, and a backlog would go out over and over."""
+def test_a_backlog_of_jobs_shares_chords_whose_callbacks_close_them(cluster):
+    """A chord for each job would cost many times what its row does."""
     client = cluster.client()
     jobs = [submit(client, [number]) for number in range(COUNT)]
-    worker = cluster.worker("--plugin", PLUGINS / "unsent.py")
+    worker = cluster.worker("--plugin", PLUGINS / "counting_claims.py")
 
     for job in jobs:
         assert job.wait().rows.ok == 1
-    worker.wait_for("unsent", times=COUNT)
-    assert 1 <= max(map(int, re.findall(r"unsent (\d+)", worker.stdout))) <= COUNT / 3
+    worker.wait_for("closing row", times=COUNT)
+    assert worker.stdout.count("chord of") <= COUNT / 3
+    assert set(re.findall(r"closing row of (\w+)", worker.stdout)) == {"_claim_closing_rows"}
 
 
 def test_queued_messages_and_the_chords_keys_may_be_deleted(cluster, provider):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from fanfold.store.redis import RedisStore
-from fanfold.store.types import NO_BUDGET, Claim
+from fanfold.store.types import Claim, Terms
 from tests.faults.support import assert_complete, assert_exact, log_size, lose_last_writes, start_job, submit
 from tests.harness import Process, RedisServer, eventually
 
@@ -73,9 +73,9 @@ async def test_a_row_cannot_build_on_a_map_that_redis_forgot(own_cluster):
     store = RedisStore(redis.url, "test")
     await store.create_job("job", "name", b"")
     await store.put_rows("job", 0, [b"row"])
-    await store.seal_job("job", "fingerprint", 1, b"", NO_BUDGET, 1)
+    await store.seal_job("job", "fingerprint", 1, Terms(b""))
     await store.take_lease("runner", 600, b"")
-    await store.claim_rows("job", "runner", 1, 1)
+    await store.claim_rows("runner", 1, 1, closing=0, most_out=1)
     claim, size = Claim("job", 0, "runner", 1), log_size(redis)
     opened = await store.open_map(claim, "map", 1, b"")
 

@@ -9,13 +9,13 @@ from fanfold.core.options import Controls
 from fanfold.core.settings import Settings
 from fanfold.documents.read.rows import Row
 from fanfold.drivers.scripted import ScriptedDriver
-from fanfold.engine.host.embedded import run_embedded
+from fanfold.engine.host.outcome import Outcome
 from fanfold.engine.host.plan import Plan
-from fanfold.engine.host.runner import Runner
-from fanfold.engine.run.maps import Outcome
+from fanfold.engine.run.embedded import run_embedded
+from fanfold.engine.run.runner import WorkflowRunner
 from fanfold.jobs import load_job
 from fanfold.store.sqlite import SqliteStore
-from fanfold.store.types import CLOSING_ROW, NO_BUDGET
+from fanfold.store.types import CLOSING_ROW, Terms
 
 MODEL = "test/model"
 
@@ -46,7 +46,9 @@ class Ran:
 
 
 async def _finish(store, drivers, driver, total):
-    await run_embedded(Runner(store, Settings(), 16, drivers=drivers), "job")
+    runner = WorkflowRunner(store, Settings(), 16)
+    runner.live_drivers["job"] = drivers
+    await run_embedded(runner, "job")
     rows = [Outcome.decode(stored) for stored in await store.outcomes("job", 0, total)]
     [closing] = await store.outcomes("job", CLOSING_ROW, CLOSING_ROW + 1)
     return Ran(driver, rows, Outcome.decode(closing) if closing else None)
@@ -77,7 +79,7 @@ async def started(job, rows, script=marks, drivers=None):
         plan = Plan("fanfold.row", "fanfold.finish", job.spec, dict(job.models), dict(job.query), job.attempts)
         await store.create_job("job", job.name, plan.encode())
         await store.put_rows("job", 0, [codec.encode(row) for row in staged])
-        await store.seal_job("job", "job", len(staged), Controls(cache=False).encode(), NO_BUDGET, 1.0)
+        await store.seal_job("job", "job", len(staged), Terms.of(Controls(cache=False)))
         yield await _finish(store, drivers, driver, len(staged)), retry
     finally:
         await store.close()

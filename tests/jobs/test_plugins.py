@@ -1,10 +1,9 @@
 import pytest
 from pydantic import BaseModel
 
-from fanfold.core.errors import InputError
+from fanfold.core.errors import InputError, MissingPlugin
 from fanfold.core.settings import Settings
 from fanfold.documents.read.rows import Row
-from fanfold.engine.run.registry import MissingPlugin
 from fanfold.jobs import load_job
 from fanfold.jobs.plugins import load_plugins
 from fanfold.jobs.prepared import prepare_job

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from fanfold.client.connection import AsyncClient
-from fanfold.store.commits import READS
+from fanfold.store.operations import READS
 from tests.harness import RedisServer, Site, eventually, marker, read_lines
 from tests.schedules.bench import HOUR, Bench, Clock, instant
 

@@ -7,22 +7,23 @@ import random
 import pytest
 
 from fanfold.core.usage import NO_USAGE, Usage
-from fanfold.store.types import CLOSING_ROW, NO_BUDGET, UNPRICED, Attempt, Bill, Claim, Gate, Verdict
+from fanfold.store.types import CLOSING_ROW, NO_BUDGET, UNPRICED, Attempt, Bill, Claim, Correction, Gate, Terms, Verdict
 
 tokens = itertools.count(1)
 USAGE = Usage(10, 5, 3, 2, 1)
 BINARY = bytes(range(256))
 
 
-async def new_job(store, size, job="j", *, budget=NO_BUDGET, rate=1.0, fingerprint=None):
+async def new_job(store, size, job="j", *, budget=NO_BUDGET, rate=1.0, fingerprint=None, **shares):
     await store.create_job(job, "näme", b"spec")
     await store.put_rows(job, 0, [b"row %d" % row for row in range(size)])
-    return await store.seal_job(job, fingerprint or job, size, BINARY, budget, rate)
+    return await store.seal_job(job, fingerprint or job, size, Terms(BINARY, budget, rate, **shares))
 
 
-async def claim(store, count=1, runner="a", job="j"):
+async def claim(store, count=1, runner="a", most_out=10**6, **limits):
     token = next(tokens)
-    return [Claim(job, each.row, runner, token) for each in await store.claim_rows(job, runner, token, count)]
+    rows = await store.claim_rows(runner, token, count, closing=count, most_out=most_out, **limits)
+    return [Claim(each.job, each.row, runner, token) for each in rows]
 
 
 async def begin(store, held, name, *, reserve=0, gates=(), key=""):
@@ -54,7 +55,7 @@ async def test_a_staged_job_is_neither_listed_nor_run_and_expires(store):
     await store.expire(1e9, 1e9, staging_seconds=0)
 
     assert await store.spec("j") == b""
-    assert await store.seal_job("j", "f", 1, b"", NO_BUDGET, 1.0) == ""
+    assert await store.seal_job("j", "f", 1, Terms(b"")) == ""
 
 
 async def test_a_job_keeps_its_text_and_bytes(store):
@@ -213,7 +214,7 @@ async def test_an_attempt_that_does_not_fit_the_budget_waits_and_then_pauses_the
 async def test_a_gates_permits_are_shared_by_jobs_and_always_come_back(store, freed_by):
     await new_job(store, 1)
     await new_job(store, 1, "k")
-    [holder], [waiter], gates = await claim(store), await claim(store, runner="b", job="k"), [Gate("account", 1)]
+    [holder], [waiter], gates = await claim(store), await claim(store, runner="b"), [Gate("account", 1)]
     await begin(store, holder, "x", gates=gates)
     assert (await begin(store, waiter, "y", gates=gates)).verdict is Verdict.FULL
 
@@ -228,7 +229,9 @@ async def test_a_gate_paces_is_corrected_and_is_held(store):
     [held], gates = await claim(store), [Gate("tokens", 0, 1000.0)]
     await begin(store, held, "x", gates=gates)
     assert (await begin(store, held, "y", gates=gates))[:2] == (Verdict.PACED, pytest.approx(1000, abs=60))
-    await store.settle_attempt(held, Attempt("x", 0, "m"), Bill(USAGE, 0, ""), corrections=[("tokens", -500.0)])
+    await store.settle_attempt(
+        held, Attempt("x", 0, "m"), Bill(USAGE, 0, ""), corrections=[Correction("tokens", -500.0)]
+    )
     assert (await begin(store, held, "y", gates=gates)).amount == pytest.approx(500, abs=60)
     await store.hold_gate("tokens", 2000.0)
     assert (await begin(store, held, "y", gates=gates)).amount == pytest.approx(2000, abs=60)
@@ -237,7 +240,7 @@ async def test_a_gate_paces_is_corrected_and_is_held(store):
 async def test_changed_controls_turn_an_attempt_back(store):
     await new_job(store, 1)
     [held], revision = await claim(store), (await store.job("j")).revision
-    await store.configure_job("j", b"new", 5, 0.5)
+    await store.configure_job("j", Terms(b"new", 5, 0.5))
     assert (await store.begin_attempt(held, Attempt("x", 0, "m"), revision)).verdict is Verdict.CHANGED
 
 
@@ -246,7 +249,7 @@ async def test_the_cache_serves_other_jobs_only_and_is_bounded_in_size_and_age(s
     await new_job(store, 1, "k")
     for number in range(10):
         await store.put_cached("j", f"key{number}", BINARY * 4, 4000)
-    [own], [other] = await claim(store), await claim(store, job="k")
+    [own], [other] = await claim(store), await claim(store)
 
     assert (await begin(store, own, "x", key="key9")).verdict is Verdict.ADMITTED
     assert (await begin(store, other, "y", key="key9"))[::2] == (Verdict.CACHED, BINARY * 4)

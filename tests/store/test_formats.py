@@ -1,7 +1,9 @@
 """What an earlier release stored opens whole, and what a later one stored is left alone."""
 
 import contextlib
+import fcntl
 import sqlite3
+import time
 
 import pytest
 
@@ -44,3 +46,36 @@ def test_a_newer_format_is_refused_and_not_touched(site, provider):
         assert f"format version {FORMAT_VERSION + 1}" in site.fanfold(*command, expect=2).stderr
 
     assert (content(), provider.bill().requests) == (before, 0)
+
+
+def test_an_upgrade_waits_for_the_last_older_process_and_then_shuts_older_ones_out(site):
+    restore(site, 1)
+    site.set(plugins=site.write("plugin.py", PLUGIN), retention_days=1e6, cache_days=1e6)
+    database, leases = site.folder / "home/fanfold.db", site.folder / "home/leases"
+    with contextlib.ExitStack() as older:
+        if site.redis:
+            site.redis.client.zadd(f"{site.namespace}:leases", {"older": time.time() + 600})
+            site.redis.client.hset(f"{site.namespace}:reports", "older", b"\x80")
+            older.callback(site.redis.client.zrem, f"{site.namespace}:leases", "older")
+        else:
+            connection = sqlite3.connect(database, isolation_level=None)
+            connection.execute("INSERT INTO leases VALUES ('older', x'80')")
+            leases.mkdir(exist_ok=True)
+            fcntl.flock(older.enter_context((leases / "older").open("wb")), fcntl.LOCK_EX)
+
+        def version():
+            if site.redis:
+                return int(site.redis.client.get(f"{site.namespace}:format"))
+            return connection.execute("PRAGMA user_version").fetchone()[0]
+
+        newer = site.worker(wait=False) if site.redis else site.start("run", site.job(), site.rows(1))
+        newer.wait_for("older fanfold is at work")
+        assert version() == 1
+
+    newer.wait_for("Worker ready") if site.redis else newer.wait(0)
+    assert version() == 2
+    if not site.redis:
+        # Format 1 writes a job back whole. On Redis its script reads the version at every commit.
+        columns = [each[0] for each in connection.execute("SELECT * FROM jobs").description]
+        with contextlib.closing(connection), pytest.raises(sqlite3.OperationalError, match="generated column"):
+            connection.execute(f"UPDATE jobs SET {', '.join(f'{name} = {name}' for name in columns)}")

@@ -11,8 +11,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import fanfold
-from fanfold.core.errors import InputError
-from fanfold.engine.run.registry import MissingPlugin
+from fanfold.core.errors import InputError, MissingPlugin
 from fanfold.jobs.prepared import prepare_job
 from fanfold.workflows import tools
 from tests.harness import ROOT, read_lines

@@ -4,59 +4,91 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Mapping
+from typing import Protocol
 
-from fanfold.core.errors import DriverError
+from fanfold.core.errors import DriverError, InputError
 from fanfold.core.messages import Reply
-from fanfold.core.usage import NO_USAGE
-from fanfold.drivers.base import Call
+from fanfold.core.usage import NO_USAGE, Usage
+from fanfold.drivers.base import Call, Driver
+from fanfold.engine.attempts.billing import NOT_SENT, reservation, settle
+from fanfold.engine.attempts.clock import Clock
 from fanfold.engine.attempts.limiter import Passage
-from fanfold.engine.attempts.servers import Server
-from fanfold.engine.host.row import HandBack
-from fanfold.engine.host.waiting import Line
-from fanfold.store.types import NO_BUDGET, UNPRICED, Attempt, Bill, Gate, Verdict
-
-if TYPE_CHECKING:
-    from fanfold.engine.run.query import Query
+from fanfold.engine.attempts.providers import Providers
+from fanfold.engine.attempts.servers import Server, Spell
+from fanfold.engine.host.job import HandBack
+from fanfold.engine.host.row import Row
+from fanfold.store.types import NO_BUDGET, Attempt, Bill, Correction, Gate, Verdict
 
 _WAITS = {Verdict.PACED: "rate limit", Verdict.FULL: "concurrency limit", Verdict.OVER_BUDGET: "budget"}
-_NOT_SENT = Bill(NO_USAGE, 0, "not sent")
 _ABANDONED = Bill(None, 0, "unknown: abandoned in flight")
+
+
+class Asker(Protocol):
+    """What an attempt needs of its query."""
+
+    row: Row
+    path: str
+    driver: Driver
+    limits: Mapping[str, int]
+    clock: Clock | None
+    attempts: int
+    spells: list[Spell]
+    consumed: Usage
+    revision: int
+    cache_key: str
+
+    def call(self) -> Call: ...
+
+    def received(self, reply: Reply) -> bytes: ...
 
 
 class Exchange:
     """Makes one attempt of `query`."""
 
-    __slots__ = ("attempt", "call", "job", "line", "passage", "provider", "query", "row", "runner", "server")
+    __slots__ = ("attempt", "call", "host", "job", "line", "passage", "provider", "query", "row", "server")
 
-    def __init__(self, query: Query, call: Call) -> None:
+    def __init__(self, query: Asker, call: Call) -> None:
         self.query = query
         self.call = call
         self.row = query.row
         self.job = job = query.row.job
-        self.runner = job.runner
-        self.provider = job.runner.provider(query.driver)
-        key = (query.driver.name, *query.limits)
-        if key not in job.lines:
-            job.lines[key] = Line()
-        self.line = job.lines[key]
+        self.host = job.host
+        self.provider = job.host.part(Providers).of(job.id, query.driver)
+        # Jobs that only the provider can hold up share a line, so a thousand of them cost no more than one.
+        controls = job.controls
+        has_own = query.limits or controls.concurrency or controls.rpm or controls.tpm or job.record.budget != NO_BUDGET
+        owner = job.id if has_own or job.id in job.host.live_drivers else ""
+        key = (query.driver.name, *query.driver.servers, owner, *query.limits)
+        self.line = job.lines[key] = job.host.lines[key]
         self.attempt: Attempt
         self.passage: Passage
         self.server: Server
 
     async def make(self, cache_key: str) -> Reply | bytes:
         """Gives the saved reply, or what the cache holds. Raises DriverError after saving what the attempt cost."""
-        clock = self.query.clock
+        clock, own_slots = self.query.clock, None if self.job.controls.concurrency else self.job.slots
         if clock:
             clock.shift(waiting=1)
+        held = None
         try:
-            cached = await self._admit(cache_key)
+            try:
+                if own_slots:
+                    # Where other jobs have slots of their own, this wait must leave room for their rows.
+                    is_capped = own_slots.taken >= own_slots.count < self.host.slots.count
+                    await (self._wait(own_slots.take()) if is_capped else own_slots.take())
+                    held = own_slots
+                cached = await self._admit(cache_key)
+            finally:
+                if clock:
+                    clock.shift(waiting=-1)
+            return cached or await self._work()
         finally:
-            if clock:
-                clock.shift(waiting=-1)
-        if cached:
-            return cached
+            if held:
+                held.free()
+
+    async def _work(self) -> Reply:
+        clock = self.query.clock
         if clock:
             clock.shift(working=1)
         try:
@@ -70,22 +102,24 @@ class Exchange:
     def _let_go(self) -> None:
         self.server.in_flight -= 1
         self.row.working -= 1
-        self.runner.slots.free()
+        self.host.slots.free()
 
     async def _admit(self, cache_key: str) -> bytes:
         """Wait until the attempt holds a slot and a server and is marked as in flight, unless the cache answers."""
         line, servers = self.line, self.provider.servers
         begun = bool(self.row.journal) or self.row.top != self.row.claim.row
         if line:
-            await self._wait(line.join(begun=begun))
+            await self._wait(line.join(self.job.id, begun=begun))
         while True:
-            await self.runner.slots.take()
+            await self.host.slots.take()
             if self.row.stopping or self.row.halted:
-                self.runner.slots.free()
+                self.host.slots.free()
                 raise HandBack
             if (server := servers.take(self.query.spells)) is None:
-                self.runner.slots.free()
-                await self._wait(line.turn_back("provider outage", servers.seconds_to_probe(), begun=begun))
+                self.host.slots.free()
+                await self._wait(
+                    line.turn_back(self.job.id, "provider outage", servers.seconds_to_probe(), begun=begun)
+                )
                 continue
             self.server = server
             self.row.working += 1
@@ -96,10 +130,10 @@ class Exchange:
                 if verdict is not Verdict.ADMITTED:
                     self._let_go()
             if verdict in (Verdict.ADMITTED, Verdict.CACHED):
-                line.advance(2 if cached else int(amount))
+                line.passed(self.job.id, 2 if cached else int(amount))
                 return cached
             if verdict in _WAITS:
-                await self._wait(line.turn_back(_WAITS[verdict], amount or 1.0, begun=begun))
+                await self._wait(line.turn_back(self.job.id, _WAITS[verdict], amount or 1.0, begun=begun))
             else:
                 await self.job.refresh()
                 if verdict is Verdict.STOPPED:
@@ -107,26 +141,26 @@ class Exchange:
                 self.call, cache_key = self.query.call(), cache_key and self.query.cache_key
 
     async def _wait(self, turn: Awaitable[None]) -> None:
-        with self.runner.throttling():
+        with self.host.throttling():
             await turn
 
     async def _begin(self, cache_key: str) -> tuple[Verdict, float, bytes]:
         job, driver, claim = self.job, self.query.driver, self.row.claim
-        reserve = 0
-        if job.record.budget != NO_BUDGET:
-            if (worst := driver.worst_cost(self.call.request, self.call.body)) is None:
-                await job.pause("price", f"The job has a budget, but {driver.name} is unpriced. Set its prices.")
-            reserve = worst
+        worst = None if job.record.budget == NO_BUDGET else driver.worst_cost(self.call.request, self.call.body)
+        try:
+            reserve = reservation(job.record, driver, worst)
+        except InputError as error:
+            await job.pause("price", str(error))
         self.passage = self.provider.limiter.passage(job.id, job.controls, self.call.request)
         gates = self.passage.gates + [
             Gate(f"{job.id} label {label}", most) for label, most in self.query.limits.items()
         ]
-        self.attempt = Attempt(self.runner.next_attempt_id(), self.row.top, driver.name, reserve)
+        self.attempt = Attempt(self.host.next_attempt_id(), self.row.top, driver.name, reserve)
         try:
             return await job.store.begin_attempt(claim, self.attempt, self.query.revision, gates, cache_key)
         except asyncio.CancelledError:
             # The store may admit it all the same, and would then wait for it for ever.
-            job.store.settle_attempt(claim, self.attempt, _NOT_SENT)
+            job.store.settle_attempt(claim, self.attempt, NOT_SENT)
             raise
 
     async def _send(self) -> Reply:
@@ -144,45 +178,44 @@ class Exchange:
             raise
         seconds = time.monotonic() - sent
         server.answered(number)
-        usage = reply.usage
-        cost = driver.cost(reply) if usage else 0
-        note = f"{reply.finish_reason}: {usage.total_tokens} tokens" if usage else "unknown: a reply without usage"
-        bill = Bill(usage, UNPRICED if cost is None else cost, f"{note}, {seconds:.2f} s")
-        corrections = self.provider.limiter.settled(self.passage, usage, reply.limits)
-        self.runner.measures.count(driver.name, "ok", seconds, usage, cost)
+        corrections = self.provider.limiter.settled(self.passage, reply.usage, reply.limits)
         entry = query.received(reply)
-        await job.store.settle_attempt(self.row.claim, self.attempt, bill, query.path, entry, corrections)
+        await settle(self.host, self.row.claim, self.attempt, driver, reply, seconds, query.path, entry, corrections)
         self.row.saved(query.path, entry)
         return reply
 
     async def _call_in_time(self) -> Reply:
-        driver = self.query.driver
+        driver, server, answers = self.query.driver, self.server, self.server.answers
         try:
             async with asyncio.timeout(driver.timeout):
                 return await driver.send(self.call)
         except TimeoutError:
             message = f"{driver.name} gave no answer within {driver.timeout:g} s."
+            if server.in_flight > 1 and server.answers > answers:
+                message += (
+                    f" It answered others meanwhile and has {server.in_flight} calls from this process, so calls may be"
+                    " queueing there. Lower --concurrency, or the provider's `concurrency`."
+                )
             raise DriverError(message, kind="timeout", unknown=True) from None
 
     async def _settle_error(self, error: DriverError, number: int, sent: float) -> None:
         query, job, driver, (limiter, servers) = self.query, self.job, self.query.driver, self.provider
         seconds = time.monotonic() - sent
-        cost = driver.cost(Reply(usage=error.usage)) if error.usage else 0
-        usage = None if error.unknown else error.usage or NO_USAGE
-        note = f"{'unknown: ' if error.unknown else ''}{error.kind}, {seconds:.2f} s"
-        self.runner.measures.count(driver.name, error.kind, seconds, error.usage, cost)
         query.consumed += error.usage or NO_USAGE
-        corrections: list[tuple[str, float]] = []
+        corrections: list[Correction] = []
         if error.fault == "account" and servers.has_healthy_besides(self.server):
             # It may be this server alone that lacks the model or refuses the key.
             error.fault = "unreachable"
         if error.fault == "rate-limit":
             self.server.answered(number)
-            if limiter.refused(error, job.controls) > self.runner.settings.outage_seconds:
+            if limiter.refused(error, job.controls) > self.host.settings.outage_seconds:
                 error.fault = "account"
         elif error.fault in ("transient", "unreachable"):
             spell = self.server.failed(number, error)
-            if self.runner.direct or not servers.given_up():
+            if error.unknown or error.usage:
+                # It may have been billed, so it counts whether or not the server turns out to be down.
+                query.spells.append(Spell(self.server))
+            elif self.host.direct or not servers.given_up():
                 query.spells.append(servers.blame(spell, query.spells))
             elif error.fault == "unreachable":
                 error.fault = "account"
@@ -191,9 +224,7 @@ class Exchange:
         else:
             self.server.answered(number)
             corrections = limiter.settled(self.passage, error.usage, error.limits)
-        bill = Bill(usage, UNPRICED if cost is None else cost, note)
-        saved = job.store.settle_attempt(self.row.claim, self.attempt, bill, corrections=corrections)
+        # Both before the slot is freed, so that the next query in line is not sent to the same end.
+        await settle(self.host, self.row.claim, self.attempt, driver, error, seconds, corrections=corrections)
         if error.fault == "account":
-            # Before the slot is freed, so that the next query in line is not sent to the same end.
             await job.pause(error.kind, str(error))
-        await saved

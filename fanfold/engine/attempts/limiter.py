@@ -17,7 +17,7 @@ from fanfold.core.options import Controls
 from fanfold.core.usage import Usage, estimate_tokens
 from fanfold.drivers.base import Driver
 from fanfold.store.interface import Store
-from fanfold.store.types import Gate
+from fanfold.store.types import Correction, Gate
 
 # Long enough for the refusals of a burst to come back, and shorter than the store's least hold.
 _SECONDS_TO_COUNT_REFUSALS = 0.15
@@ -92,7 +92,7 @@ class Limiter:
             gates.append(Gate(f"{job} requests", controls.concurrency or 0, 60 / controls.rpm if controls.rpm else 0.0))
         return Passage(gates, limits, estimate, least)
 
-    def settled(self, passage: Passage, usage: Usage | None, told: RateLimits | None) -> list[tuple[str, float]]:
+    def settled(self, passage: Passage, usage: Usage | None, told: RateLimits | None) -> list[Correction]:
         """Learn from an attempt that was not refused. Gives the seconds by which each gate was charged too little."""
         self._spell_ends = 0.0
         if told and told != self._told:
@@ -109,7 +109,7 @@ class Limiter:
             # Anthropic, the one provider with a limit on input alone, does not count what it reads from its cache.
             prompt = usage.prompt_tokens - (usage.cache_read_tokens if self._told.input_tokens else 0)
             tokens = _counted(limit, prompt, usage.completion_tokens, passage.least)
-            corrections.append((gate.key, 60 * tokens / limit.per_minute - gate.seconds))
+            corrections.append(Correction(gate.key, 60 * tokens / limit.per_minute - gate.seconds))
         return corrections
 
     def refused(self, error: DriverError, controls: Controls) -> float:

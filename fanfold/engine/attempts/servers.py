@@ -27,6 +27,7 @@ class Server:
         self.url = url
         self.in_flight = 0
         self.heard = False
+        self.answers = 0
         self.spell = Spell(self)
         self.down_since = 0.0
         self.next_probe = 0.0
@@ -46,6 +47,7 @@ class Server:
 
     def answered(self, number: int) -> None:
         self.heard = True
+        self.answers += 1
         self._last_answered = max(self._last_answered, number)
         if self._failed or self.down_since:
             self._failed = {failed for failed in self._failed if failed > self._last_answered}

@@ -23,12 +23,13 @@ class Measures:
     def __init__(self) -> None:
         self._models: dict[str, _ModelMeasures] = {}
 
-    def count(self, model: str, result: str, seconds: float, usage: Usage | None, cost: int | None) -> None:
+    def count(self, model: str, result: str, seconds: float | None, usage: Usage | None, cost: int | None) -> None:
         if (measures := self._models.get(model)) is None:
             measures = self._models[model] = _ModelMeasures()
         measures.results[result] += 1
-        measures.latencies[bisect.bisect_left(LATENCY_BOUNDS, seconds)] += 1
-        measures.seconds += seconds
+        if seconds is not None:
+            measures.latencies[bisect.bisect_left(LATENCY_BOUNDS, seconds)] += 1
+            measures.seconds += seconds
         if usage:
             measures.prompt_tokens += usage.prompt_tokens
             measures.completion_tokens += usage.completion_tokens

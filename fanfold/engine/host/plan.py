@@ -19,7 +19,9 @@ class Stored:
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
-        return cls(**codec.decode(stored))
+        """A later release may have added keys."""
+        known = {each.name for each in dataclasses.fields(cls)}  # type: ignore[arg-type]
+        return cls(**{name: value for name, value in codec.decode(stored).items() if name in known})
 
 
 @dataclass(frozen=True)

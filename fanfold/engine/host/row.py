@@ -6,21 +6,16 @@ import asyncio
 import contextlib
 import time
 from collections import deque
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Iterable
+from typing import Any, NoReturn
 
+from fanfold.engine.host.job import HandBack, OpenJob
 from fanfold.engine.host.journal import Entry
 from fanfold.store.types import Claim
-
-if TYPE_CHECKING:
-    from fanfold.engine.host.job import OpenJob
 
 # Turns of the event loop with no operation starting or ending, after which a row's other branches have had their say.
 _QUIET_TURNS = 12
 _MOST_LOG_ENTRIES = 500
-
-
-class HandBack(BaseException):
-    """Inside the engine: this operation cannot go on here and now, so its row must become ready again."""
 
 
 class Row:
@@ -144,3 +139,12 @@ class Row:
         else:
             turns = turns - 1 if activity == self._activity else _QUIET_TURNS
             asyncio.get_running_loop().call_soon(self._count_down, self._activity, turns)
+
+
+async def hand_back(rows: Iterable[Row], seconds: float | None = None) -> None:
+    """Give rows up once their attempts and steps in flight are saved, and wait for that."""
+    rows = list(rows)
+    for row in rows:
+        row.stop()
+    if tasks := {row.task for row in rows if row.task}:
+        await asyncio.wait(tasks, timeout=seconds)

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING
 
-from fanfold.engine.host.row import Row
+from fanfold.engine.host.host import Host
+from fanfold.engine.host.row import Row, hand_back
 from fanfold.store.types import SUSPECT_CRASHES
-
-if TYPE_CHECKING:
-    from fanfold.engine.host.runner import Runner
 
 # Suspects are tried a few at a time. Those that meet a further crash are tried alone, and one that dies alone fails.
 FATAL_CRASHES = SUSPECT_CRASHES + 2
@@ -18,8 +15,9 @@ _TRIED_TOGETHER = 8
 
 
 class Suspects:
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self, host: Host, rows: set[Row]) -> None:
+        self._host = host
+        self._rows = rows
         self._group = asyncio.Semaphore(_TRIED_TOGETHER)
         self._alone = asyncio.Lock()
         self._waiting: set[Row] = set()
@@ -32,13 +30,13 @@ class Suspects:
         self._waiting.add(row)
         try:
             if row.crashes == SUSPECT_CRASHES:
-                with self._runner.throttling():
+                with self._host.throttling():
                     await self._group.acquire()
                 trial.callback(self._group.release)
             await self._alone.acquire()
             if row.crashes > SUSPECT_CRASHES:
                 trial.callback(self._alone.release)
-                await self._runner.hand_back([other for other in self._runner.rows() if other not in self._waiting])
+                await hand_back(self._rows - self._waiting)
             else:
                 self._alone.release()
         finally:

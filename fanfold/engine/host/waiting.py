@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections import deque
+from collections import OrderedDict, deque
 
 # The head of a line looks again this often even if no news comes, since news can be lost.
 _LONGEST_WAIT = 1.0
@@ -34,8 +34,14 @@ class Slots:
         finally:
             self.wanted -= 1
 
+    def resize(self, count: int) -> None:
+        added, self.count = max(0, count - self.count), count
+        for _ in range(min(added, count - self.taken)):
+            self.taken += 1
+            self.free()
+
     def free(self) -> None:
-        while self._waiters:
+        while self._waiters and self.taken <= self.count:
             if not (waiter := self._waiters.popleft()).done():
                 waiter.set_result(None)
                 return
@@ -45,39 +51,57 @@ class Slots:
 class Line:
     """Queries that the same gates turned away. Only the head asks the store again, so a long line costs nothing.
 
-    Those of rows that have `begun` go first, so that a budget or a limit is spent on finishing rows.
+    Jobs take turns. Within one, rows that have `begun` go first, so that a limit is spent on finishing rows.
     """
 
     def __init__(self) -> None:
         self.reason = ""
-        self._begun: deque[asyncio.Future[None]] = deque()
-        self._fresh: deque[asyncio.Future[None]] = deque()
+        self._jobs: OrderedDict[str, tuple[deque[asyncio.Future[None]], ...]] = OrderedDict()
+        """For each job, those that have begun and those that have not."""
         self._timer: asyncio.TimerHandle | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._begun or self._fresh)
+        return bool(self._jobs)
 
-    def __len__(self) -> int:
-        return sum(not waiter.done() for waiter in (*self._begun, *self._fresh))
+    def lengths(self) -> dict[str, int]:
+        counts = {job: sum(not each.done() for part in parts for each in part) for job, parts in self._jobs.items()}
+        return {job: count for job, count in counts.items() if count}
 
-    def join(self, *, begun: bool) -> asyncio.Future[None]:
+    def _place(self, job: str, begun: bool) -> deque[asyncio.Future[None]]:
+        if job not in self._jobs:
+            self._jobs[job] = deque(), deque()
+        return self._jobs[job][not begun]
+
+    def join(self, job: str, *, begun: bool) -> asyncio.Future[None]:
         waiter = asyncio.get_running_loop().create_future()
-        (self._begun if begun else self._fresh).append(waiter)
+        self._place(job, begun).append(waiter)
         return waiter
 
-    def turn_back(self, reason: str, seconds: float, *, begun: bool) -> asyncio.Future[None]:
+    def turn_back(self, job: str, reason: str, seconds: float, *, begun: bool) -> asyncio.Future[None]:
         """Wait at the head, to try again in `seconds` or when the line is advanced."""
         waiter = asyncio.get_running_loop().create_future()
-        (self._begun if begun else self._fresh).appendleft(waiter)
+        was_head = job not in self._jobs
+        self._place(job, begun).appendleft(waiter)
+        if was_head:
+            self._jobs.move_to_end(job, last=False)
         self.reason = reason
         self._wake_in(seconds)
         return waiter
 
+    def passed(self, job: str, count: int) -> None:
+        """One of the job's queries has got through, so the next job has its turn."""
+        if job in self._jobs:
+            self._jobs.move_to_end(job)
+        self.advance(count)
+
     def advance(self, count: int = 1) -> None:
         while count and self:
-            if not (waiter := (self._begun or self._fresh).popleft()).done():
+            job, (begun, fresh) = next(iter(self._jobs.items()))
+            if not (waiter := (begun or fresh).popleft()).done():
                 waiter.set_result(None)
                 count -= 1
+            if not (begun or fresh):
+                del self._jobs[job]
         if self and self._timer is None:
             self._wake_in(_LONGEST_WAIT)
 

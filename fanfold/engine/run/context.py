@@ -8,24 +8,22 @@ import contextvars
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from fanfold.core import codec
-from fanfold.core.errors import FanfoldError, RowError, StepError, TimedOut
+from fanfold.core.errors import FanfoldError, MissingPlugin, RowError, StepError, TimedOut
 from fanfold.core.messages import Message, Reply, Request
 from fanfold.core.settings import Settings
 from fanfold.core.usage import NO_USAGE, Usage
 from fanfold.drivers.base import Driver
 from fanfold.engine.attempts.clock import Clock
+from fanfold.engine.host.job import HandBack, OpenJob
 from fanfold.engine.host.journal import Entry
-from fanfold.engine.host.row import HandBack, Row
+from fanfold.engine.host.row import Row
 from fanfold.engine.run import maps, registry
 from fanfold.engine.run.maps import Outcomes
 from fanfold.engine.run.query import Answer, AwaitBatch, Query, QueryDefaults
 from fanfold.engine.run.threads import in_thread
-
-if TYPE_CHECKING:
-    from fanfold.engine.host.job import OpenJob
 
 Value = TypeVar("Value")
 
@@ -82,6 +80,8 @@ class Run:
             model = defaults.model or model or defaults.models.get(role) or defaults.models.get("default")
             request.options = {**defaults.options, **request.options}
             attempts, limits = attempts or defaults.attempts, {**defaults.limits, **(limits or {})}
+        if limits or attempts is not None:
+            _check_counts(limits or {}, attempts)
         model = model or job.model(role)
         model_name = model if isinstance(model, str) else model.name
         request_hash = codec.digest([model_name, request.messages, request.options, request.schema, request.embed])
@@ -114,15 +114,15 @@ class Run:
         row, rows, workflow = self._row, list(rows), getattr(workflow, "workflow_name", workflow)
         if len(rows) > maps.MOST_ROWS:
             raise RowError(f"A map of {len(rows):,} rows is past the limit of {maps.MOST_ROWS:,}.", kind="too-large")
-        place = self.scope(name or codec.digest([workflow, rows])[:16])
+        place = self.scope(name or maps.name_for(workflow, rows))
         place._width *= len(rows)
-        if row.job.runner.direct or (len(rows) <= _IN_PLACE_ROWS and place._width <= _IN_PLACE_PRODUCT):
+        if row.job.host.direct or (len(rows) <= _IN_PLACE_ROWS and place._width <= _IN_PLACE_PRODUCT):
             found = registry.lookup(workflow)
             scopes = [Run(row, f"{place._path}/{index}", place) for index in range(len(rows))]
             return await maps.map_in_place(scopes, found.function, rows, found.prepared(shared))
         if self._defaults:
             saved = shared.to_json() if hasattr(shared, "to_json") else shared
-            workflow, shared = _WITH_DEFAULTS, [self._defaults, workflow, saved]
+            workflow, shared = _WITH_DEFAULTS, [list(self._defaults), workflow, saved]
         record = await self._or_hand_back(maps.spread(row, place._path, workflow, rows, shared))
         if record.ended < record.size:
             await self._park()
@@ -143,7 +143,7 @@ class Run:
         A function that is not async runs on a thread. The step is done again if `request` has changed, or if its
         process died before it was saved. `fanfold estimate` does only the steps that are `harmless`.
         """
-        if self._row.job.runner.rehearsing and not harmless:
+        if self._row.job.host.rehearsing and not harmless:
             raise StepError(f"The step '{name}' is not done in a rehearsal, since it may have an effect.", kind="step")
         path, request_hash = self._place(name), "" if request is None else codec.digest(request)
         entry = self._standing_entry(path, request_hash)
@@ -167,7 +167,7 @@ class Run:
                 value = function() if inspect.iscoroutinefunction(function) else await in_thread(function)
                 value = await value if inspect.isawaitable(value) else value
                 entry = Entry.decode(Entry("value", request_hash, row.generation, value).encode())
-            except registry.MissingPlugin:
+            except MissingPlugin:
                 raise
             except Exception as error:  # noqa: BLE001 - saved, and raised again by `step`
                 entry = Entry("failure", request_hash, row.generation, _as_step_error(error).to_json())
@@ -262,7 +262,7 @@ class Run:
 
     @property
     def settings(self) -> Settings:
-        return self._row.job.runner.settings
+        return self._row.job.host.settings
 
     @property
     def confined(self) -> bool:
@@ -345,6 +345,12 @@ async def _run_with_defaults(run: Run, row: Any, prepared: tuple[QueryDefaults, 
 
 
 registry.register(_WITH_DEFAULTS, _run_with_defaults, _prepare_with_defaults)
+
+
+def _check_counts(limits: Mapping[str, int], attempts: int | None) -> None:
+    for name, count in [("attempts", attempts or 0), *((f"limits[{label!r}]", most) for label, most in limits.items())]:
+        if type(count) is not int or count < 0:
+            raise RowError(f"A query's {name} must be a whole number, not {count!r}.", kind="input")
 
 
 def _as_request(prompt: str | list[Message] | Request, options: Mapping[str, Any] | None) -> Request:

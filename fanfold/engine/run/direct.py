@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import binascii
+import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,17 +16,19 @@ from fanfold.core.results import WorkflowResult
 from fanfold.core.settings import load_settings
 from fanfold.core.usage import NO_USAGE, Usage, to_dollars
 from fanfold.drivers.base import Driver
-from fanfold.engine.host.embedded import run_embedded
 from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY, Plan
-from fanfold.engine.host.runner import Runner
 from fanfold.engine.run.context import Run
+from fanfold.engine.run.embedded import run_embedded
 from fanfold.engine.run.registry import Workflow
+from fanfold.engine.run.runner import WorkflowRunner
 from fanfold.engine.run.tool_results import match_results, pending_calls
 from fanfold.store.sqlite import SqliteStore
-from fanfold.store.types import FORMAT_VERSION, NO_BUDGET, newer_format
+from fanfold.store.sqlite.process_gates import ProcessGates
+from fanfold.store.types import FORMAT_VERSION, Terms, newer_format
 
 ROLES = ("default", "thinking", "instruct", "chat", "plan")
-_JOB = "direct"
+_WORKFLOW = "direct"
+_GATES = ProcessGates()
 
 
 @dataclass
@@ -104,21 +107,19 @@ async def run_direct(
         finally:
             direct.log_entries += run.log_entries
 
-    store = SqliteStore(None)
+    store, job = SqliteStore(None, _GATES), secrets.token_hex(8)
     try:
-        live_workflows = {_JOB: Workflow(workflow)}
-        drivers_by_name = {**(live_drivers or {}), **live}
-        runner = Runner(
-            store, load_settings(), concurrency, drivers=drivers_by_name, workflows=live_workflows, direct=True
-        )
+        runner = WorkflowRunner(store, load_settings(), concurrency, direct=True)
+        runner.workflows, runner.live_drivers[job] = {_WORKFLOW: Workflow(workflow)}, {**(live_drivers or {}), **live}
         for name in models.values():
-            runner.driver(name)
-        plan = Plan(_JOB, models=models, query=dict(options or {}), attempts=attempts)
-        await store.create_job(_JOB, _JOB, plan.encode())
-        await store.seal_job(_JOB, _JOB, 1, Controls(cache=False).encode(), NO_BUDGET, 1.0)
-        await run_embedded(runner, _JOB)
-        await _read_back(store, direct)
+            runner.driver(job, name)
+        plan = Plan(_WORKFLOW, models=models, query=dict(options or {}), attempts=attempts)
+        await store.create_job(job, _WORKFLOW, plan.encode())
+        await store.seal_job(job, job, 1, Terms.of(Controls(cache=False)))
+        await run_embedded(runner, job)
+        await _read_back(store, job, direct)
     finally:
+        _GATES.forget(job)
         await store.close()
     if raised:
         if not isinstance(raised[0], RowError):
@@ -152,16 +153,16 @@ def _name_drivers(
     return models, live
 
 
-async def _read_back(store: SqliteStore, direct: Direct) -> None:
-    record = await store.job(_JOB)
+async def _read_back(store: SqliteStore, job: str, direct: Direct) -> None:
+    record = await store.job(job)
     assert record is not None
-    for model, tally in (await store.usage_by_model(_JOB)).items():
+    for model, tally in (await store.usage_by_model(job)).items():
         if tally.usage != NO_USAGE:
             direct.usage_by_model[model] = direct.usage_by_model.get(model, NO_USAGE) + tally.usage
         direct.cost = None if direct.cost is None or tally.unpriced else direct.cost + tally.cost
     direct.unknown_attempts += record.unknown
     direct.pending = []
     if record.reason_kind == "tools":
-        direct.pending = [call for _, call in await pending_calls(store, _JOB)]
+        direct.pending = [call for _, call in await pending_calls(store, job)]
     elif record.status == "paused":
         direct.error = QueryError(record.reason, kind=record.reason_kind)

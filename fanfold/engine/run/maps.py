@@ -3,71 +3,29 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from fanfold.core import codec
-from fanfold.core.errors import FanfoldError, RowError
-from fanfold.core.usage import NO_USAGE, Usage
-from fanfold.engine.host.row import HandBack, Row
-from fanfold.engine.run.registry import Function, MissingPlugin
+from fanfold.core import codec, exact
+from fanfold.core.errors import MissingPlugin
+from fanfold.core.usage import Usage
+from fanfold.engine.host.job import HandBack
+from fanfold.engine.host.outcome import Outcome, as_row_error, id_of
+from fanfold.engine.host.row import Row
+from fanfold.engine.run.registry import Function
 from fanfold.store.interface import Store
 from fanfold.store.types import Claim, MapRecord
-
-if TYPE_CHECKING:
-    from fanfold.engine.run.context import Run
 
 MOST_ROWS = 1_000_000
 _PAGE_ROWS = 200
 _PAGE_BYTES = 4 * 2**20
 
-log = logging.getLogger("fanfold")
+
+class _Scope(Protocol):
+    usage: Usage
 
 
-@dataclass(slots=True)
-class Outcome:
-    id: Any
-    """The row's `id` field, if it has one."""
-    value: Any = None
-    error: RowError | None = None
-    usage: Usage = NO_USAGE
-
-    @property
-    def ok(self) -> bool:
-        return self.error is None
-
-    def encode(self) -> bytes:
-        try:
-            return codec.encode([self.id, self.value, self.error and self.error.to_json(), self.usage.counts()])
-        except (TypeError, ValueError) as error:
-            self.value, self.error = None, RowError(f"The workflow's result is not data: {error}.", kind="exception")
-            return self.encode()
-
-    @staticmethod
-    def decode(stored: bytes) -> Outcome:
-        row_id, value, error, usage = codec.decode(stored)
-        return Outcome(row_id, value, error and RowError.from_json(error), Usage(*usage))
-
-
-def id_of(row: Any) -> Any:
-    found = row.get("id") if isinstance(row, dict) else None
-    return found if isinstance(found, str | int | float) else None
-
-
-def as_row_error(error: BaseException) -> RowError:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, RowError):
-        return error
-    if isinstance(error, FanfoldError):
-        return RowError(str(error), kind="input")
-    log.error("A workflow raised an exception, which fails its row.", exc_info=error)
-    return RowError(f"{type(error).__name__}: {error}", kind="exception")
-
-
-async def run_to_outcome(run: Run, function: Function, row: Any, shared: Any) -> Outcome:
+async def run_to_outcome(run: _Scope, function: Function, row: Any, shared: Any) -> Outcome:
     row_id = id_of(row)
     try:
         value = await function(run, row, shared)
@@ -133,8 +91,8 @@ class StoredOutcomes(Outcomes):
         return [Outcome.decode(stored) for stored in page]
 
 
-async def map_in_place(scopes: Sequence[Run], function: Function, rows: Sequence[Any], shared: Any) -> Outcomes:
-    async def one(scope: Run, row: Any) -> Outcome:
+async def map_in_place(scopes: Sequence[_Scope], function: Function, rows: Sequence[Any], shared: Any) -> Outcomes:
+    async def one(scope: _Scope, row: Any) -> Outcome:
         # Through the codec, so that a workflow sees the same values wherever its map ran.
         return Outcome.decode((await run_to_outcome(scope, function, row, shared)).encode())
 
@@ -154,16 +112,32 @@ async def _put_pages(store: Store, claim: Claim, first: int, rows: Sequence[byte
     return True
 
 
+def _digest(value: Any, where: str) -> str:
+    """Names what a map is given, as the journals of every release do."""
+    try:
+        return codec.digest(value)
+    except TypeError:
+        return codec.digest(exact.marked(value, where))
+
+
+def name_for(workflow: str, rows: list[Any]) -> str:
+    try:
+        return codec.digest([workflow, rows])[:16]
+    except TypeError:
+        return codec.digest([workflow, exact.marked(rows, "The map's rows")])[:16]
+
+
 async def spread(row: Row, path: str, workflow: str, rows: Sequence[Any], shared: Any) -> MapRecord:
     """Hand a map to the store, from where any runner takes its rows, or find how far it has got."""
-    store = row.job.store
-    definition = [workflow, shared.to_json() if hasattr(shared, "to_json") else shared, row.top, path]
-    map_id = codec.digest([row.claim.row, definition, [codec.digest(each) for each in rows]])
+    store, saved = row.job.store, shared.to_json() if hasattr(shared, "to_json") else shared
+    definition = [workflow, exact.marked(saved, "The map's shared"), row.top, path]
+    digests = [_digest(each, f"The map's rows[{at}]") for at, each in enumerate(rows)]
+    map_id = _digest([row.claim.row, [workflow, saved, row.top, path], digests], "The map")
     if (found := await store.open_map(row.claim, map_id, len(rows), codec.encode(definition))) is None:
         raise HandBack
     if not found.started:
-        inputs = [codec.encode(each) for each in rows]
+        inputs = [exact.encode(each, f"The map's rows[{at}]") for at, each in enumerate(rows)]
         if not (await _put_pages(store, row.claim, found.first, inputs) and await store.start_map(row.claim, map_id)):
             raise HandBack
-        row.job.runner.on_change(row.job.id)
+        row.job.host.on_change()
     return found

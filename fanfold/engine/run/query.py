@@ -18,9 +18,10 @@ from fanfold.drivers.base import Call, Driver
 from fanfold.engine.attempts.clock import Clock
 from fanfold.engine.attempts.exchange import Exchange
 from fanfold.engine.attempts.servers import Spell
+from fanfold.engine.host.job import HandBack
 from fanfold.engine.host.journal import OUTDATED, Entry, batch_result, reply_from_data, reply_to_data
 from fanfold.engine.host.plan import BUDGET_MAX_TOKENS
-from fanfold.engine.host.row import HandBack, Row
+from fanfold.engine.host.row import Row
 from fanfold.store.types import CLOSING_ROW, NO_BUDGET, UNPRICED, Attempt
 
 if TYPE_CHECKING:
@@ -178,7 +179,7 @@ class Query:
 
     def _used(self) -> int:
         # A caller in Python is waiting, with nobody to see a status, so there an outage is not waited out.
-        counts_outages = self.row.job.runner.direct
+        counts_outages = self.row.job.host.direct
         return self.attempts + sum(counts_outages or not spell.outage for spell in self.spells)
 
     def _is_spent(self) -> bool:
@@ -203,7 +204,7 @@ class Query:
         job = self.row.job
         job.backing_off += 1
         try:
-            with job.runner.throttling():
+            with job.host.throttling():
                 await asyncio.sleep(0 if job.plan.batch else seconds)
         finally:
             job.backing_off -= 1
@@ -252,7 +253,7 @@ class Query:
             self._report(failure.error.message)
             raise
         if self.cache_key:
-            job.runner.cache(job.id, self.cache_key, reply)
+            job.host.cache(job.id, self.cache_key, reply)
         return answer
 
     def received(self, reply: Reply) -> bytes:

@@ -4,18 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fanfold.core.errors import InputError, suggest
+from fanfold.core.errors import MissingPlugin, suggest
 
-if TYPE_CHECKING:
-    from fanfold.engine.run.context import Run
-
-Function = Callable[["Run", Any, Any], Awaitable[Any]]
-
-
-class MissingPlugin(InputError):
-    """This process lacks code that a job needs. The job pauses, since another set-up would run it."""
+Function = Callable[[Any, Any, Any], Awaitable[Any]]
+"""Takes a Run, a row and the shared arguments."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -73,7 +73,7 @@ def copy_to_array(task: Task) -> Any:
 
 async def _sleep(run: Run, milliseconds: float) -> None:
     """A long sleep is journaled, or a row would sleep again each time that it is continued."""
-    if run.recall("slept") or run.job.runner.rehearsing:
+    if run.recall("slept") or run.job.host.rehearsing:
         return
     with run.busy():
         await asyncio.sleep(milliseconds / 1000)

@@ -61,7 +61,7 @@ def choose_model(run: Run, task: Task, agent: str) -> str | Driver:
         name = program.model
         if not (key and shares_provider(agent, program, task.params)):
             return name
-    if (not url and not key) or run.job.runner.rehearsing:
+    if (not url and not key) or run.job.host.rehearsing:
         return _checked(run, task, name, None, None)
     if key and not STAND_IN.search(to_text(key)):
         raise NodeError(UNTRACEABLE_KEY, kind="secret")

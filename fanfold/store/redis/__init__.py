@@ -18,23 +18,44 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from fanfold.core.errors import InputError, StoreError
-from fanfold.store.commits import READS, Operation, Unavailable
+from fanfold.store.commits import OlderFormat, Unavailable
 from fanfold.store.interface import Store
-from fanfold.store.types import Verdict, newer_format
+from fanfold.store.operations import READS, Operation, OperationFailed
+from fanfold.store.types import ANY_JOB, FORMAT_VERSION, Verdict, Window, as_text, newer_format
 
-_SCRIPTS = ("common", "rows", "gates", "attempts", "jobs", "leases", "slices", "commit")
+_SCRIPTS = ("common", "rows", "claims", "gates", "attempts", "jobs", "leases", "slices", "commit")
 _AWAY = ("BUSY", "MISCONF", "LOADING", "READONLY", "MASTERDOWN", "NOREPLICAS")
 # With `appendfsync everysec` Redis can lose two seconds of writes.
 _REPEATABLE_SECONDS = 5.0
 _FIRST_TIMEOUT, _LONGEST_TIMEOUT = 3.0, 60.0
 _USABLE_SHARE_OF_MEMORY = 0.8
+COLLECTOR = "collector"
 
 
 class _Committed(NamedTuple):
     number: int
     time: float
-    operations: list[Operation]
-    results: list[Any]
+    repairs: list[Operation]
+    """What saves its attempts again."""
+
+
+class Offer(NamedTuple):
+    sizes: list[int]
+    has_closing_rows: bool
+    needs_collector: bool
+    """No chord's callback has come for the closing rows. `take_slice(COLLECTOR)` lets another be sent."""
+
+
+def _for_lua(value: Any) -> Any:
+    if hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    return str.__str__(value) if isinstance(value, str) else list(value)
+
+
+def _as_result(operation: Operation, result: Any) -> Any:
+    if type(result) is dict and b"failure" in result:
+        return OperationFailed(f"The store could not do `{operation.name}`: {as_text(result[b'failure'])}.")
+    return result
 
 
 class RedisStore(Store):
@@ -55,7 +76,7 @@ class RedisStore(Store):
         folder = resources.files(__name__)
         source = "\n".join(folder.joinpath(f"{name}.lua").read_text(encoding="utf-8") for name in _SCRIPTS)
         self._script = self._redis.register_script(source)
-        self._pack = msgpack.Packer(use_bin_type=False, unicode_errors="replace").pack
+        self._pack = msgpack.Packer(use_bin_type=False, strict_types=True, default=_for_lua).pack
         self._writer = secrets.token_hex(8)
         self._number = 0
         self._recent: deque[_Committed] = deque()
@@ -96,16 +117,18 @@ class RedisStore(Store):
 
     async def _call(self, operations: list[Operation], writer: str, number: int) -> list[Any] | int:
         """The results, or the number of the last commit that Redis knows of if it has forgotten later ones."""
-        arguments: list[Any] = [self._prefix, writer, number, self._pack(operations), self._channel]
-        state, answer = await self._ask(self._script(args=arguments))
+        packed = self._pack([[name, arguments, name in READS] for name, arguments in operations])
+        state, answer = await self._ask(self._script(args=[self._prefix, writer, number, packed, self._channel]))
         if state == b"format":
-            raise newer_format(self.place, answer)
-        return list(msgpack.unpackb(answer, raw=True)) if state == b"done" else int(answer)
+            raise newer_format(self.place, answer) if answer > FORMAT_VERSION else OlderFormat()
+        if state == b"behind":
+            return int(answer)
+        return list(map(_as_result, operations, msgpack.unpackb(answer, raw=True)))
 
     async def _commit(self, operations: list[Operation]) -> list[Any]:
         while True:
             group = self._repairs or operations
-            reads_only = all(operation[0] in READS for operation in group)
+            reads_only = all(operation.name in READS for operation in group)
             try:
                 answer = await self._call(group, "" if reads_only else self._writer, self._number + 1)
             except StoreError as error:
@@ -126,22 +149,23 @@ class RedisStore(Store):
     def _remember(self, operations: list[Operation], results: list[Any]) -> None:
         self._number += 1
         now = time.monotonic()
-        if any(operation[0].endswith("_attempt") for operation in operations):
-            self._recent.append(_Committed(self._number, now, operations, results))
+        repairs = []
+        for operation, result in zip(operations, results, strict=True):
+            name, arguments = operation
+            if name == "begin_attempt" and isinstance(result, list) and result[0] == Verdict.ADMITTED:
+                repairs.append(Operation("relist_attempt", arguments))
+            elif name in ("settle_attempt", "relist_attempt"):
+                repairs.append(operation)
+        if repairs:
+            self._recent.append(_Committed(self._number, now, repairs))
         while self._recent and self._recent[0].time < now - _REPEATABLE_SECONDS:
             self._recent.popleft()
 
     def _plan_repairs(self, last_known: int) -> None:
         """Save again the usage and replies that Redis lost. Rows are then run again from their journals."""
         # A row may rely on a map or an ask that is now forgotten, so it must write nothing more under its claim.
-        repairs: list[Operation] = [("void_claims", runner) for runner in self._leases]
-        for committed in self._recent:
-            if committed.number > last_known:
-                for operation, result in zip(committed.operations, committed.results, strict=True):
-                    if operation[0] == "begin_attempt" and result[0] == Verdict.ADMITTED:
-                        repairs.append(("relist_attempt", *operation[1:3]))
-                    elif operation[0] in ("settle_attempt", "relist_attempt"):
-                        repairs.append(operation)
+        repairs = [Operation("void_claims", {"runner": runner}) for runner in self._leases]
+        repairs += [each for committed in self._recent if committed.number > last_known for each in committed.repairs]
         self._recent = deque(committed for committed in self._recent if committed.number <= last_known)
         self._repairs, self._number = repairs + self._repairs, last_known
         self.losses += 1
@@ -169,17 +193,16 @@ class RedisStore(Store):
         limit = info.get("maxmemory") or info.get("total_system_memory")
         return max(0, int(limit * _USABLE_SHARE_OF_MEMORY) - info["used_memory"]) if limit else None
 
-    def offer_slices(
-        self, job: str, name: str, most_queued: int, most_out: int, largest: int, spread: int
-    ) -> Awaitable[list[int]]:
-        """List new slices `name`.1, `name`.2... for the job's ready rows, and give their sizes."""
-        return self._submit("offer_slices", job, name, most_queued, most_out, largest, spread)
+    async def offer_slices(self, name: str, window: Window) -> Offer:
+        """List new slices `name`.1, `name`.2... for the rows that can be claimed."""
+        sizes, has_closing_rows, needs_collector = await self._submit("offer_slices", name=name, window=window)
+        return Offer(sizes, bool(has_closing_rows), bool(needs_collector))
 
-    def take_slice(self, job: str, slice_id: str) -> Awaitable[int]:
-        return self._submit("take_slice", job, slice_id)
+    def take_slice(self, slice_id: str) -> Awaitable[int]:
+        return self._submit("take_slice", slice_id=slice_id)
 
-    def forget_slices(self, job: str, queue: str, seconds_if_empty: float, seconds: float) -> Awaitable[int]:
-        return self._submit("forget_slices", job, queue, seconds_if_empty, seconds)
+    def forget_slices(self, queue: str, seconds_if_empty: float, seconds: float) -> Awaitable[int]:
+        return self._submit("forget_slices", queue=queue, seconds_if_empty=seconds_if_empty, seconds=seconds)
 
     def listen(self, listener: Callable[[str], None]) -> Callable[[], None]:
         self._subscription = self._subscription or asyncio.create_task(self._subscribe())
@@ -199,6 +222,8 @@ class RedisStore(Store):
                             await subscription.ping()
                         elif message["type"] == "message":
                             self._tell(message["data"].decode())
+                        elif message["type"] == "subscribe":
+                            self._tell(ANY_JOB)
             await asyncio.sleep(0.25)
 
     async def close(self) -> None:

@@ -32,20 +32,24 @@ local function uncache(key)
   return left
 end
 
-function operations.get_cached(job_id, key)
+local function cached_for(job_id, key)
   local writer, reply = cache_entry(key)
   return writer ~= job_id and reply or ''
 end
 
-function operations.put_cached(job_id, key, reply, most_bytes)
-  if memory_full or not get_job(job_id) then return 1 end
-  if call('HEXISTS', prefix .. 'cache', key) == 1 then uncache(key) end
-  local entry = job_id .. ' ' .. reply
-  call('HSET', prefix .. 'cache', key, entry)
-  call('ZADD', prefix .. 'cache:age', now, key)
-  call('RPUSH', job_key(job_id, 'cached'), key)
+function operations.get_cached(a)
+  return cached_for(a.job_id, a.key)
+end
+
+function operations.put_cached(a)
+  if memory_full or not get_job(a.job_id) then return 1 end
+  if call('HEXISTS', prefix .. 'cache', a.key) == 1 then uncache(a.key) end
+  local entry = a.job_id .. ' ' .. a.reply
+  call('HSET', prefix .. 'cache', a.key, entry)
+  call('ZADD', prefix .. 'cache:age', now, a.key)
+  call('RPUSH', job_key(a.job_id, 'cached'), a.key)
   local size = call('INCRBY', prefix .. 'cache:bytes', #entry + CACHE_ENTRY_OVERHEAD)
-  while size > most_bytes do
+  while size > a.most_bytes do
     local oldest = call('ZRANGE', prefix .. 'cache:age', 0, 0)[1]
     size = oldest and uncache(oldest) or 0
   end
@@ -58,20 +62,20 @@ function operations.clear_cache()
   return count
 end
 
-function operations.record_hit(claim, attempt, counts, path, entry)
-  if operations.write_journal(claim, path, entry) == 0 then return 0 end
-  local numbers = {0, 0, 0, 0, 0, 0, 0, 0, 0, counts[1], counts[2], 1}
-  add_to_tallies(get_job(claim[1]), attempt[2], attempt[3], numbers, 'cached')
+function operations.record_hit(a)
+  if operations.write_journal(a) == 0 then return 0 end
+  local numbers = {0, 0, 0, 0, 0, 0, 0, 0, 0, a.counts[1], a.counts[2], 1}
+  add_to_tallies(get_job(a.claim.job), a.attempt.top, a.attempt.model, numbers, 'cached')
   return 1
 end
 
-function operations.begin_attempt(claim, attempt, revision, wanted, cache_key)
-  local job = claim[3] == '' and get_job(claim[1]) or holder(claim)
+function operations.begin_attempt(a)
+  local job = a.claim.runner == '' and get_job(a.claim.job) or holder(a.claim)
   if not job or job.status ~= 'running' or pause_if_full(job) then return {STOPPED, 0, ''} end
-  if job.revision ~= revision then return {CHANGED, 0, ''} end
-  local cached = cache_key ~= '' and operations.get_cached(job.id, cache_key) or ''
+  if job.revision ~= a.revision then return {CHANGED, 0, ''} end
+  local cached = a.cache_key ~= '' and cached_for(job.id, a.cache_key) or ''
   if cached ~= '' then return {CACHED, 0, cached} end
-  local id, top, model, reserve = unpack(attempt)
+  local id, top, model, reserve = a.attempt.id, a.attempt.top, a.attempt.model, a.attempt.reserve
   if job.budget ~= NO_BUDGET and job.spent + job.reserved + reserve > job.budget then
     if job.in_flight > 0 then
       job.wanted = true
@@ -80,8 +84,9 @@ function operations.begin_attempt(claim, attempt, revision, wanted, cache_key)
     set_status(job, 'paused', 'budget', string.format('%.0f', reserve))
     return {STOPPED, 0, ''}
   end
-  local verdict, amount, permits = pass_gates(wanted)
-  if permits and call('HSETNX', attempts_key(job.id, claim[3]), id, pack({job.id, top, model, reserve, permits})) == 1 then
+  local verdict, amount, permits = pass_gates(a.gates)
+  local key = attempts_key(job.id, a.claim.runner)
+  if permits and call('HSETNX', key, id, pack({job.id, top, model, reserve, permits})) == 1 then
     job.in_flight, job.reserved = job.in_flight + 1, job.reserved + reserve
   end
   return {verdict, amount, ''}
@@ -124,46 +129,47 @@ local function lose_attempt(key, id, note)
 end
 
 -- For an attempt that was admitted by a commit which Redis has since forgotten.
-function operations.relist_attempt(claim, attempt)
-  local job = get_job(claim[1])
+function operations.relist_attempt(a)
+  local job = get_job(a.claim.job)
   if job then
-    job.reserved = job.reserved + attempt[4]
-    mark_unknown(job, attempt[1], attempt[2], attempt[3], attempt[4], 'unknown: Redis lost its record')
+    job.reserved = job.reserved + a.attempt.reserve
+    mark_unknown(job, a.attempt.id, a.attempt.top, a.attempt.model, a.attempt.reserve, 'unknown: Redis lost its record')
   end
   return 1
 end
 
-function operations.settle_attempt(claim, attempt, counts, cost, note, path, entry, corrections)
-  local job, key, id = get_job(claim[1]), attempts_key(claim[1], claim[3]), attempt[1]
-  if not job or #counts == 0 then lose_attempt(key, id, note) end
+function operations.settle_attempt(a)
+  local job, key, id = get_job(a.claim.job), attempts_key(a.claim.job, a.claim.runner), a.attempt.id
+  if not job or #a.counts == 0 then lose_attempt(key, id, a.note) end
   if not job then return 0 end
+  local counts = a.counts
   if #counts > 0 then
     local listed, was_unknown = land(key, id), 0
     local reserve = listed and listed[4] or call('HGET', job_key(job.id, 'unknown'), id)
     if not reserve then return 0 end
     if not listed then was_unknown = call('HDEL', job_key(job.id, 'unknown'), id) end
-    local paid = math.max(cost, 0)
+    local paid = math.max(a.cost, 0)
     job.unknown, job.reserved, job.spent = job.unknown - was_unknown, job.reserved - reserve, job.spent + paid
-    local numbers = {counts[1], counts[2], counts[3], counts[4], counts[5], paid, cost == UNPRICED and 1 or 0,
+    local numbers = {counts[1], counts[2], counts[3], counts[4], counts[5], paid, a.cost == UNPRICED and 1 or 0,
                      1 - was_unknown, -was_unknown, 0, 0, 0}
-    add_to_tallies(job, attempt[2], attempt[3], numbers, note)
+    add_to_tallies(job, a.attempt.top, a.attempt.model, numbers, a.note)
     add_numbers(job, 'timeline', math.floor(now / 10) * 10, {1, counts[1] + counts[2], paid})
   end
-  for _, correction in ipairs(corrections) do
-    local state = get_gate(correction[1])
-    state.opens = state.opens + correction[2]
+  for _, correction in ipairs(a.corrections) do
+    local state = get_gate(correction.key)
+    state.opens = state.opens + correction.seconds
   end
-  if path ~= '' and operations.write_journal(claim, path, entry) == 0 then add_to_journal(job, claim[2], path, entry) end
+  if a.path ~= '' and operations.write_journal(a) == 0 then add_to_journal(job, a.claim.row, a.path, a.entry) end
   return 1
 end
 
-function operations.tallies(job_id, start, stop)
-  local found, key = {}, job_key(job_id, 'tallies')
-  for row = start, stop - 1 do found[#found + 1] = read_packed(key, row) or {} end
+function operations.tallies(a)
+  local found, key = {}, job_key(a.job_id, 'tallies')
+  for row = a.start, a.stop - 1 do found[#found + 1] = read_packed(key, row) or {} end
   return found
 end
 
-function operations.counters(job_id, group)
+function operations.counters(a)
   flush_counters()
-  return call('HGETALL', job_key(job_id, 'counters:' .. group))
+  return call('HGETALL', job_key(a.job_id, 'counters:' .. a.group))
 end

@@ -1,37 +1,73 @@
 -- One group commit. ARGV: the key prefix, the writer ('' for a commit that only reads), its commit number, the packed
--- operations, and the channel for news.
+-- operations, each as {name, arguments, whether it only reads}, and the channel for news.
 
 local RECEIPT_SECONDS = 7 * 86400
-local writer, number = ARGV[2], tonumber(ARGV[3])
+local writer, number, group = ARGV[2], tonumber(ARGV[3]), unpacked(ARGV[4])
 local receipt_key = prefix .. 'receipt:' .. writer
+local format = tonumber(call('GET', prefix .. 'format')) or FORMAT_VERSION
 
-local format = tonumber(call('GET', prefix .. 'format'))
-if format and format > FORMAT_VERSION then return {'format', format} end
+function operations.upgrade(a)
+  if format == FORMAT_VERSION then return 1 end
+  local batches = records_key('', 'batches')
+  if call('ZCOUNT', prefix .. 'leases', now, '+inf') > 0 or call('HLEN', batches) > #a.batches then return 0 end
+  call('SET', prefix .. 'format', FORMAT_VERSION)
+  for _, share in ipairs(a.shares) do
+    local job = get_job(share.job)
+    if job then job.priority, job.concurrency = share.priority, share.concurrency end
+  end
+  for _, pair in ipairs(a.batches) do
+    local tag, job_id = unpack(pair)
+    local batch = call('HGET', batches, tag)
+    if batch then call('HSET', records_key('', 'batches of ' .. job_id), tag, batch) end
+    ring(job_id)
+  end
+  call('DEL', batches)
+  for _, job_id in ipairs(call('SMEMBERS', prefix .. 'running')) do
+    call('DEL', job_key(job_id, 'slices'))
+    if get_job(job_id).batch_asks > 0 then ring(job_id) end
+  end
+  return 1
+end
 
+if format > FORMAT_VERSION or format < FORMAT_VERSION and writer ~= '' and group[1][1] ~= 'upgrade' then
+  return {'format', format}
+end
+
+local done_before
 if writer ~= '' then
   -- The receipt makes a commit safe to send again when its reply is lost, and shows when Redis has lost commits.
-  local receipt = call('HMGET', receipt_key, 'number', 'results')
-  local last = tonumber(receipt[1]) or 0
-  if last >= number then return {'done', receipt[2]} end
+  local last = tonumber(call('HGET', receipt_key, 'number')) or 0
   if last < number - 1 then return {'behind', last} end
-
-  -- A full Redis refuses a script's first write only. Deleting is always allowed and counts as that write, so answers
-  -- that are already paid for can be saved, and jobs deleted, while nothing new is admitted.
-  local refusal = redis.pcall('SET', prefix .. 'format', FORMAT_VERSION)
-  if refusal.err then
-    if not string.find(refusal.err, 'OOM') then return refusal end
-    memory_full = true
-    call('DEL', receipt_key)
+  if last >= number then
+    done_before = unpacked(call('HGET', receipt_key, 'results'))
+  else
+    -- A full Redis refuses a script's first write only. Deleting is always allowed and counts as that write, so
+    -- answers that are already paid for can be saved, and jobs deleted, while nothing new is admitted.
+    local refusal = redis.pcall('SET', prefix .. 'format', format)
+    if refusal.err then
+      if not string.find(refusal.err, 'OOM') then return refusal end
+      memory_full = true
+      call('DEL', receipt_key)
+    end
   end
 end
 
-local results = {}
-for at, operation in ipairs(unpacked(ARGV[4])) do results[at] = operations[operation[1]](unpack(operation, 2)) end
-results = pack(results)
+-- What was read can be read again, and may be large, so it stays out of the receipt.
+local results, receipt = {}, {}
+for at, operation in ipairs(group) do
+  local name, arguments, only_reads = unpack(operation)
+  if done_before and not only_reads then
+    results[at] = done_before[at]
+  else
+    local ok, result = pcall(operations[name], arguments)
+    results[at] = ok and result or {failure = described(result)}
+  end
+  receipt[at] = only_reads and 0 or results[at]
+end
 
-if writer ~= '' then
+if writer ~= '' and not done_before then
   flush()
-  call('HSET', receipt_key, 'number', number, 'results', results)
+  call('HSET', receipt_key, 'number', number, 'results', pack(receipt))
   call('EXPIRE', receipt_key, RECEIPT_SECONDS)
 end
-return {'done', results}
+return {'done', pack(results)}

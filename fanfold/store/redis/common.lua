@@ -1,9 +1,16 @@
 -- The store's operations. These files are joined into one script, and one call of it is one group commit.
--- Format version 1. Every key starts with the namespace and a colon. "Packed" means MessagePack.
+-- An operation takes one table, `a`, of the arguments that ../operations.py names.
+-- Format version 2. Every key starts with the namespace and a colon. "Packed" means MessagePack.
 --
 --   format             string  the format version
 --   jobs               zset    sealed job -> time created
 --   running            set     jobs whose status is running
+--   turns              zset    the place (time created and id) of each job with rows to claim -> its turn
+--   present-turn       string  the latest turn that was served
+--   claimable          string  the rows that all jobs together may hand out now
+--   closing            zset    the place of each running job whose closing row is ready
+--   slices             hash    slice on the queue -> packed {size, time sent}
+--   alarms             zset    job -> when its provider batches next need tending
 --   staging, finished  zset    job -> time last heard from, or ended
 --   fingerprints       hash    fingerprint -> unfinished job
 --   leases             zset    runner -> time at which its lease ends
@@ -17,7 +24,7 @@
 --   cache:bytes        string  the cache's size
 --   records:TABLE      hash    key -> value
 --   turn:DUTY          string  its holder; expires
---   receipt:WRITER     hash    a process's last commit number and results; expires
+--   receipt:WRITER     hash    a process's last commit number and what its writes gave; expires
 --   job:ID             string  the packed job
 --   job:ID:definitions hash    map -> its workflow and shared arguments ("rows": the job's spec)
 --   job:ID:maps        hash    map -> packed {parent, first, size, generation, started, ended, failed}
@@ -36,11 +43,11 @@
 --   job:ID:tallies     hash    top-level row -> packed numbers and notes
 --   job:ID:counters:G  hash    name -> count, for the groups models, timeline and causes
 --   job:ID:cached      list    the cache keys that it wrote
---   job:ID:slices      hash    slice on the queue -> packed {size, time sent}
 --   job:ID:records:T   hash    key -> value; job:ID:tables is the set of such tables
 
-local FORMAT_VERSION = 1
+local FORMAT_VERSION = 2
 local CLOSING_ROW, ROWS_MAP, CLOSING_MAP = -1, 'rows', 'closing'
+local ROWS_OUT_PER_CALL = 3
 
 local call, pack, unpacked = redis.call, cmsgpack.pack, cmsgpack.unpack
 local prefix = ARGV[1]
@@ -51,7 +58,7 @@ local operations = {}
 local memory_full = false
 
 -- What most operations touch is read once per commit, and written once at its end.
-local jobs, maps, gates, series, news = {}, {}, {}, {}, {}
+local jobs, maps, gates, series, news, as_written = {}, {}, {}, {}, {}, {}
 
 local function job_key(id, part)
   return prefix .. 'job:' .. id .. (part and ':' .. part or '')
@@ -62,12 +69,66 @@ local function read_packed(key, field)
   return found and unpacked(found)
 end
 
+local function described(failure)
+  return type(failure) == 'table' and failure.err or tostring(failure)
+end
+
+-- `closing` is the time since which the closing row has been ready, and `closer` whether it is listed as such.
+local function with_turn(job)
+  if not job.turn then
+    job.priority, job.concurrency, job.most_out, job.claimable, job.turn, job.closing, job.closer = 0, 0, 0, 0, 0, 0, 0
+  end
+  return job
+end
+
 local function get_job(id)
   if jobs[id] == nil then
-    local found = call('GET', job_key(id))
-    jobs[id] = found and unpacked(found)
+    as_written[id] = call('GET', job_key(id))
+    jobs[id] = as_written[id] and with_turn(unpacked(as_written[id]))
   end
   return jobs[id]
+end
+
+-- Members with equal scores are ordered as text, which puts the oldest job first.
+local function place_of(job)
+  return string.format('%017.6f %s', job.created, job.id)
+end
+
+local function job_at(place)
+  return string.sub(place, 19)
+end
+
+local function present_turn()
+  return tonumber(call('GET', prefix .. 'present-turn')) or 0
+end
+
+local function claimable(job)
+  local ready = job.status == 'running' and job.ready - (job.closing > 0 and 1 or 0) or 0
+  local own = ROWS_OUT_PER_CALL * job.concurrency
+  local most_out = own > 0 and job.most_out > 0 and math.min(own, job.most_out) or own + job.most_out
+  local room = most_out > 0 and most_out - job.running or ready
+  return room >= math.min(ready, most_out / 4) and math.min(ready, room) or 0
+end
+
+-- Bring the lists of what can be claimed up to date with a job.
+local function schedule(job)
+  local rows, closer = claimable(job), job.status == 'running' and job.closing > 0 and 1 or 0
+  if rows > 0 then
+    if job.claimable == 0 or job.turn == 0 then job.turn = math.max(job.turn, present_turn() + 1 / 2 ^ job.priority) end
+    call('ZADD', prefix .. 'turns', job.turn, place_of(job))
+  elseif job.claimable > 0 then
+    call('ZREM', prefix .. 'turns', place_of(job))
+  end
+  if rows ~= job.claimable and call('INCRBY', prefix .. 'claimable', rows - job.claimable) == 0 then
+    call('DEL', prefix .. 'claimable')
+  end
+  if closer > job.closer then call('ZADD', prefix .. 'closing', 0, place_of(job)) end
+  if closer < job.closer then call('ZREM', prefix .. 'closing', place_of(job)) end
+  job.claimable, job.closer = rows, closer
+end
+
+local function ring(job_id)
+  call('ZADD', prefix .. 'alarms', now, job_id)
 end
 
 local function maps_of(job)
@@ -89,22 +150,24 @@ local function get_gate(key)
   return gates[key]
 end
 
--- The claim's job and the row's state, if the claim {job, row, runner, token} still holds.
+-- The claim's job and the row's state, if the claim still holds.
 local function holder(claim)
-  local state = read_packed(job_key(claim[1], 'running'), claim[2])
-  if state and state[2] == claim[3] and state[3] == claim[4] then return get_job(claim[1]), state end
+  local state = read_packed(job_key(claim.job, 'running'), claim.row)
+  if state and state[2] == claim.runner and state[3] == claim.token then return get_job(claim.job), state end
 end
 
 local function set_status(job, status, kind, reason)
   job.status, job.reason_kind, job.reason = status, kind or '', reason or ''
-  if status == 'running' then
-    job.recent, job.finished = '', 0
-    call('SADD', prefix .. 'running', job.id)
+  if status == 'running' or status == 'paused' then
+    job.finished = 0
     call('ZREM', prefix .. 'finished', job.id)
     call('HSETNX', prefix .. 'fingerprints', job.fingerprint, job.id)
+  end
+  if status == 'running' then
+    job.recent = ''
+    call('SADD', prefix .. 'running', job.id)
   else
     call('SREM', prefix .. 'running', job.id)
-    call('UNLINK', job_key(job.id, 'slices'))
     call('HSET', prefix .. 'records:notices', job.id, now)
     if status ~= 'paused' then
       job.finished = now
@@ -137,25 +200,40 @@ local function flush_counters()
     for at, sum in ipairs(sums) do
       if sum ~= 0 and jobs[sums.job] then
         local key = job_key(sums.job, 'counters:' .. sums.group)
-        call('HINCRBY', key, (at - 1) .. ' ' .. sums.label, string.format('%.0f', sum))
+        -- A total that cannot be added to, being damaged or too large, must not undo the rest of the commit.
+        redis.pcall('HINCRBY', key, (at - 1) .. ' ' .. sums.label, string.format('%.0f', sum))
       end
     end
   end
   series = {}
 end
 
-local function flush()
-  flush_counters()
-  for id, job in pairs(jobs) do
-    if job then
-      if job.status == 'running' and job.tool_asks > 0 and job.ready + job.running + job.batch_asks == 0 then
-        set_status(job, 'paused', 'tools')
-      end
-      call('SET', job_key(id), pack(job))
-      for map_id, map in pairs(maps_of(job)) do
-        if map then call('HSET', job_key(id, 'maps'), map_id, pack(map)) end
+local function write_job(job)
+  local is_still = job.ready + job.running == 0
+  if job.status == 'running' and job.tool_asks > 0 and is_still and job.batch_asks == 0 then
+    set_status(job, 'paused', 'tools')
+  end
+  schedule(job)
+  -- Keys are packed in no set order, so the same bytes prove that nothing has changed, and other bytes nothing.
+  local packed = pack(job)
+  if packed ~= as_written[job.id] then
+    call('SET', job_key(job.id), packed)
+    if job.batch_asks > 0 and (is_still or job.status ~= 'running') then
+      local before = as_written[job.id] and unpacked(as_written[job.id]) or {}
+      for field, value in pairs(job) do
+        if before[field] ~= value then ring(job.id) end
       end
     end
+  end
+  for map_id, map in pairs(maps_of(job)) do
+    if map then call('HSET', job_key(job.id, 'maps'), map_id, pack(map)) end
+  end
+end
+
+local function flush()
+  flush_counters()
+  for _, job in pairs(jobs) do
+    if job then write_job(job) end
   end
   for key, gate in pairs(gates) do
     gate.used = now

@@ -19,8 +19,8 @@ end
 local function pass_gates(wanted)
   local opens = 0
   for _, gate in ipairs(wanted) do
-    local state = get_gate(gate[1])
-    if gate[2] > 0 and state.in_flight >= gate[2] then
+    local state = get_gate(gate.key)
+    if gate.most_in_flight > 0 and state.in_flight >= gate.most_in_flight then
       state.wanted = true
       return FULL, 0
     end
@@ -29,7 +29,7 @@ local function pass_gates(wanted)
   if opens > now then return PACED, opens - now end
   local spare, permits = 2, {}
   for _, gate in ipairs(wanted) do
-    local state, key, most_in_flight, seconds = get_gate(gate[1]), unpack(gate)
+    local state, key, most_in_flight, seconds = get_gate(gate.key), gate.key, gate.most_in_flight, gate.seconds
     if now - state.marked > MARK_SECONDS then
       local is_recent = now - state.marked < 2 * MARK_SECONDS
       state.old_marked, state.old_mark = is_recent and state.marked or now, is_recent and state.mark or state.accepted
@@ -50,15 +50,15 @@ local function pass_gates(wanted)
   return ADMITTED, spare, permits
 end
 
-function operations.hold_gate(key, seconds)
-  local state = get_gate(key)
-  state.opens = math.max(state.opens, now + math.max(seconds, LEAST_HOLD))
+function operations.hold_gate(a)
+  local state = get_gate(a.key)
+  state.opens = math.max(state.opens, now + math.max(a.seconds, LEAST_HOLD))
   state.accepted = state.accepted - 1
   return 1
 end
 
-function operations.slow_gate(key, paced)
-  local state = get_gate(key)
+function operations.slow_gate(a)
+  local state = get_gate(a.key)
   if now - state.slowed < 0.5 or now < state.unpaced_until then return 0 end
   if now - state.slowed < 120 then
     local rate, passed = state.rate > 0 and learned_rate(state) or 0, math.max(state.accepted - state.accepted_then, 0)
@@ -69,7 +69,7 @@ function operations.slow_gate(key, paced)
     if state.strays == MOST_STRAYS then
       state.rate, state.is_measured, state.unpaced_until = 0, 0, now + UNPACED_SECONDS
     end
-  elseif paced == 0 then
+  elseif not a.paced then
     local guess = (state.accepted - state.old_mark) / math.max(1, now - state.old_marked)
     state.rate, state.is_measured = math.max(2, guess), 0
   end

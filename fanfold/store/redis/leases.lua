@@ -9,11 +9,11 @@ local function tend(lease_seconds)
   call('SET', prefix .. 'pulse', now)
 end
 
-function operations.renew_lease(runner, seconds, report, new)
-  tend(seconds)
-  if new == 0 and not call('ZSCORE', prefix .. 'leases', runner) then return 0 end
-  call('ZADD', prefix .. 'leases', now + seconds, runner)
-  call('HSET', prefix .. 'reports', runner, report)
+function operations.renew_lease(a)
+  tend(a.seconds)
+  if not a.new and not call('ZSCORE', prefix .. 'leases', a.runner) then return 0 end
+  call('ZADD', prefix .. 'leases', now + a.seconds, a.runner)
+  call('HSET', prefix .. 'reports', a.runner, a.report)
   return 1
 end
 
@@ -33,36 +33,36 @@ local function release_rows(job, runner, crashed)
   end
 end
 
-function operations.release_lease(runner, crashed)
-  local key = attempts_key('', runner)
+function operations.release_lease(a)
+  local key = attempts_key('', a.runner)
   for _, id in ipairs(call('HKEYS', key)) do lose_attempt(key, id, 'unknown: its process stopped') end
-  for _, job_id in ipairs(call('SMEMBERS', prefix .. 'claimed:' .. runner)) do
+  for _, job_id in ipairs(call('SMEMBERS', prefix .. 'claimed:' .. a.runner)) do
     local job = get_job(job_id)
-    if job then release_rows(job, runner, crashed) end
+    if job then release_rows(job, a.runner, a.crashed) end
   end
-  call('DEL', prefix .. 'claimed:' .. runner)
-  call('ZREM', prefix .. 'leases', runner)
-  call('HDEL', prefix .. 'reports', runner)
+  call('DEL', prefix .. 'claimed:' .. a.runner)
+  call('ZREM', prefix .. 'leases', a.runner)
+  call('HDEL', prefix .. 'reports', a.runner)
   return 1
 end
 
 -- The runner's rows stay out of others' reach until its lease is released, but no claim on them holds.
-function operations.void_claims(runner)
-  for _, job_id in ipairs(call('SMEMBERS', prefix .. 'claimed:' .. runner)) do
+function operations.void_claims(a)
+  for _, job_id in ipairs(call('SMEMBERS', prefix .. 'claimed:' .. a.runner)) do
     local running = job_key(job_id, 'running')
     for row, packed in entries(running) do
       local state = unpacked(packed)
-      if state[2] == runner then call('HSET', running, row, pack({state[1], runner, -1, 0})) end
+      if state[2] == a.runner then call('HSET', running, row, pack({state[1], a.runner, -1, 0})) end
     end
   end
   return 1
 end
 
-function operations.reap(lease_seconds)
-  tend(lease_seconds)
+function operations.reap(a)
+  tend(a.seconds)
   if now < (tonumber(call('GET', prefix .. 'calm')) or 0) then return 0 end
   local dead = call('ZRANGEBYSCORE', prefix .. 'leases', '-inf', now)
-  for _, runner in ipairs(dead) do operations.release_lease(runner, true) end
+  for _, runner in ipairs(dead) do operations.release_lease({runner = runner, crashed = true}) end
   return #dead
 end
 
@@ -74,10 +74,10 @@ function operations.runners()
   return reports
 end
 
-function operations.take_turn(duty, wanting, seconds)
-  local key = prefix .. 'turn:' .. duty
+function operations.take_turn(a)
+  local key = prefix .. 'turn:' .. a.duty
   local present = call('GET', key)
-  if present and present ~= wanting then return 0 end
-  if seconds > 0 then call('SET', key, wanting, 'PX', math.ceil(seconds * 1000)) else call('DEL', key) end
+  if present and present ~= a.holder then return 0 end
+  if a.seconds > 0 then call('SET', key, a.holder, 'PX', math.ceil(a.seconds * 1000)) else call('DEL', key) end
   return 1
 end

@@ -1,10 +1,14 @@
 -- Rows, maps, journals and asks.
 
-local RECENT_ROWS, MOST_CAUSES = 100, 50
+local RECENT_ROWS, MOST_CAUSES, REOPEN_AT_ONCE, MORE_ROUNDS = 100, 50, 5000, 2
 
 -- The newest range is claimed first, so nested work ends before more top-level rows begin.
 local function make_ready(job, map_id, start, stop)
-  call('LPUSH', job_key(job.id, 'ready'), pack({map_id, start, stop}))
+  if map_id == CLOSING_MAP then
+    job.closing = now
+  else
+    call('LPUSH', job_key(job.id, 'ready'), pack({map_id, start, stop}))
+  end
   job.ready = job.ready + stop - start
 end
 
@@ -21,14 +25,18 @@ local function wake(job, row)
   end
 end
 
+-- Make a round of a map's failed rows ready again, the last first. Gives their number.
 local function reopen(job, map_id, map)
   local failed, last = job_key(job.id, 'failed'), map.first + map.size - 1
-  for _, row in ipairs(call('ZREVRANGEBYSCORE', failed, last, map.first)) do
+  local rows = call('ZREVRANGEBYSCORE', failed, last, map.first, 'LIMIT', 0, REOPEN_AT_ONCE)
+  for _, row in ipairs(rows) do
     call('HDEL', job_key(job.id, 'outcomes'), row)
     make_ready(job, map_id, tonumber(row), row + 1)
   end
-  call('ZREMRANGEBYSCORE', failed, map.first, last)
-  map.ended, map.failed, map.generation = map.ended - map.failed, 0, job.generation
+  if #rows > 0 then call('ZREMRANGEBYSCORE', failed, rows[#rows], last) end
+  map.ended, map.failed = map.ended - #rows, map.failed - #rows
+  if map.failed == 0 then map.generation = job.generation end
+  return #rows
 end
 
 -- Drop a row's journal and nested maps.
@@ -57,46 +65,19 @@ local function forget(job, row)
   end
 end
 
-function operations.put_rows(job_id, first, rows, claim)
-  local job = get_job(job_id)
-  if not job or #claim > 0 and not holder(claim) or pause_if_full(job) then return 0 end
-  if job.status == 'staging' then call('ZADD', prefix .. 'staging', now, job_id) end
-  local key = job_key(job_id, 'inputs')
-  for at, body in ipairs(rows) do call('HSET', key, first + at - 1, body) end
+function operations.put_rows(a)
+  local job = get_job(a.job_id)
+  if not job or a.claim and not holder(a.claim) or pause_if_full(job) then return 0 end
+  if job.status == 'staging' then call('ZADD', prefix .. 'staging', now, a.job_id) end
+  local key = job_key(a.job_id, 'inputs')
+  for at, body in ipairs(a.inputs) do call('HSET', key, a.first + at - 1, body) end
   return 1
 end
 
-function operations.claim_rows(job_id, runner, token, count)
-  local job, claimed = get_job(job_id), {}
-  if not job or job.status ~= 'running' or not call('ZSCORE', prefix .. 'leases', runner) then return claimed end
-  local ready, running, crashes = job_key(job_id, 'ready'), job_key(job_id, 'running'), job_key(job_id, 'crashes')
-  local any_crashed = call('EXISTS', crashes) == 1
-  while #claimed < count do
-    local range = call('LPOP', ready)
-    if not range then break end
-    local map_id, start, stop = unpack(unpacked(range))
-    local taken = stop
-    if get_map(job, map_id) then
-      taken = math.min(stop, start + count - #claimed)
-      local state = pack({map_id, runner, token, 0})
-      for row = start, taken - 1 do
-        call('HSET', running, row, state)
-        claimed[#claimed + 1] = {map_id, row, any_crashed and tonumber(call('HGET', crashes, row)) or 0}
-      end
-    end
-    job.ready = job.ready - (taken - start)
-    if taken < stop then call('LPUSH', ready, pack({map_id, taken, stop})) end
-  end
-  job.running = job.running + #claimed
-  if #claimed > 0 then call('SADD', prefix .. 'claimed:' .. runner, job_id) end
-  if #claimed > 0 and job.started == 0 then job.started = now end
-  return claimed
-end
-
-function operations.load_rows(job_id, rows)
-  local loaded, inputs = {}, job_key(job_id, 'inputs')
-  for at, row in ipairs(rows) do
-    loaded[at] = {call('HGET', inputs, row) or '', call('HGETALL', job_key(job_id, 'journal:' .. row))}
+function operations.load_rows(a)
+  local loaded, inputs = {}, job_key(a.job_id, 'inputs')
+  for at, row in ipairs(a.rows) do
+    loaded[at] = {call('HGET', inputs, row) or '', call('HGETALL', job_key(a.job_id, 'journal:' .. row))}
   end
   return loaded
 end
@@ -106,9 +87,9 @@ local function journal_key(job_id, row)
   return job_key(job_id, 'journal:' .. row)
 end
 
-function operations.write_journal(claim, path, entry)
-  if not holder(claim) then return 0 end
-  call('HSET', journal_key(claim[1], claim[2]), path, entry)
+function operations.write_journal(a)
+  if not holder(a.claim) then return 0 end
+  call('HSET', journal_key(a.claim.job, a.claim.row), a.path, a.entry)
   return 1
 end
 
@@ -119,30 +100,31 @@ local function add_to_journal(job, row, path, entry)
   end
 end
 
-function operations.set_crashes(claim, crashes)
-  if not holder(claim) then return 0 end
-  local key = job_key(claim[1], 'crashes')
-  if crashes > 0 then call('HSET', key, claim[2], crashes) else call('HDEL', key, claim[2]) end
+function operations.set_crashes(a)
+  if not holder(a.claim) then return 0 end
+  local key = job_key(a.claim.job, 'crashes')
+  if a.crashes > 0 then call('HSET', key, a.claim.row, a.crashes) else call('HDEL', key, a.claim.row) end
   return 1
 end
 
 local function give_up(claim)
   local job, state = holder(claim)
   if not job then return end
-  call('HDEL', job_key(job.id, 'running'), claim[2])
+  call('HDEL', job_key(job.id, 'running'), claim.row)
   job.running = job.running - 1
+  if job.running == 0 then call('SREM', prefix .. 'claimed:' .. claim.runner, job.id) end
   local map = get_map(job, state[1])
-  if not map then return forget(job, claim[2]) end
+  if not map then return forget(job, claim.row) end
   return job, state[1], map, state[4]
 end
 
-function operations.park_row(claim, ready)
-  local job, map_id, _, woken = give_up(claim)
+function operations.park_row(a)
+  local job, map_id, _, woken = give_up(a.claim)
   if not job then return 0 end
-  if ready + woken > 0 then
-    make_ready(job, map_id, claim[2], claim[2] + 1)
+  if a.ready or woken > 0 then
+    make_ready(job, map_id, a.claim.row, a.claim.row + 1)
   else
-    call('HSET', job_key(job.id, 'waiting'), claim[2], map_id)
+    call('HSET', job_key(job.id, 'waiting'), a.claim.row, map_id)
   end
   return 1
 end
@@ -171,22 +153,22 @@ local function count_row(job, cause, example)
   end
 end
 
-function operations.end_row(claim, outcome, cause, example)
-  local job, map_id, map = give_up(claim)
+function operations.end_row(a)
+  local job, map_id, map = give_up(a.claim)
   if not job then return 0 end
-  local row = claim[2]
-  call('HSET', job_key(job.id, 'outcomes'), row, outcome)
+  local row = a.claim.row
+  call('HSET', job_key(job.id, 'outcomes'), row, a.outcome)
   map.ended = map.ended + 1
-  if cause ~= '' then
+  if a.cause ~= '' then
     map.failed = map.failed + 1
     call('ZADD', job_key(job.id, 'failed'), row, row)
   end
   if map_id == CLOSING_MAP then
-    if job.status ~= 'cancelled' then set_status(job, cause == '' and 'succeeded' or 'failed') end
+    if job.status ~= 'cancelled' then set_status(job, a.cause == '' and 'succeeded' or 'failed') end
     return 1
   end
-  if cause == '' then forget(job, row) end
-  if map_id == ROWS_MAP then count_row(job, cause, example) end
+  if a.cause == '' then forget(job, row) end
+  if map_id == ROWS_MAP then count_row(job, a.cause, a.example) end
   if map.ended == map.size then wake(job, map.parent) end
   return 1
 end
@@ -203,74 +185,75 @@ local function start_closing_row(job)
   if job.ok + job.failed == job.total then wake(job, CLOSING_ROW) end
 end
 
-function operations.open_map(claim, map_id, size, body)
-  local job = holder(claim)
+function operations.open_map(a)
+  local job = holder(a.claim)
   if not job then return {} end
-  local map = get_map(job, map_id)
+  local map = get_map(job, a.map_id)
   if not map then
-    map = create_map(job, map_id, claim[2], job.next_row, size)
-    job.next_row = job.next_row + size
-    call('HSET', job_key(job.id, 'definitions'), map_id, body)
-    local children = read_packed(job_key(job.id, 'children'), claim[2]) or {}
-    children[#children + 1] = map_id
-    call('HSET', job_key(job.id, 'children'), claim[2], pack(children))
+    map = create_map(job, a.map_id, a.claim.row, job.next_row, a.size)
+    job.next_row = job.next_row + a.size
+    call('HSET', job_key(job.id, 'definitions'), a.map_id, a.body)
+    local children = read_packed(job_key(job.id, 'children'), a.claim.row) or {}
+    children[#children + 1] = a.map_id
+    call('HSET', job_key(job.id, 'children'), a.claim.row, pack(children))
   elseif map.generation < job.generation then
-    reopen(job, map_id, map)
+    reopen(job, a.map_id, map)
+    if map.failed > 0 then return MORE_ROUNDS end
   end
   return {map.first, map.size, map.started, map.ended, map.failed}
 end
 
-function operations.start_map(claim, map_id)
-  local job = holder(claim)
-  local map = job and get_map(job, map_id)
+function operations.start_map(a)
+  local job = holder(a.claim)
+  local map = job and get_map(job, a.map_id)
   if not map then return 0 end
   if map.started == 0 then
     map.started = 1
-    make_ready(job, map_id, map.first, map.first + map.size)
+    make_ready(job, a.map_id, map.first, map.first + map.size)
   end
   return 1
 end
 
-function operations.definition(job_id, map_id)
-  local job = get_job(job_id)
-  local map = job and get_map(job, map_id)
-  return map and {map.first, call('HGET', job_key(job_id, 'definitions'), map_id)} or {}
+function operations.definition(a)
+  local job = get_job(a.job_id)
+  local map = job and get_map(job, a.map_id)
+  return map and {map.first, call('HGET', job_key(a.job_id, 'definitions'), a.map_id)} or {}
 end
 
-function operations.outcomes(job_id, start, stop)
-  local found, key = {}, job_key(job_id, 'outcomes')
-  for row = start, stop - 1 do found[#found + 1] = call('HGET', key, row) or '' end
+function operations.outcomes(a)
+  local found, key = {}, job_key(a.job_id, 'outcomes')
+  for row = a.start, a.stop - 1 do found[#found + 1] = call('HGET', key, row) or '' end
   return found
 end
 
-function operations.failed_rows(job_id, start, stop, count)
-  local rows = call('ZRANGEBYSCORE', job_key(job_id, 'failed'), start, stop - 1, 'LIMIT', 0, count)
+function operations.failed_rows(a)
+  local rows = call('ZRANGEBYSCORE', job_key(a.job_id, 'failed'), a.start, a.stop - 1, 'LIMIT', 0, a.count)
   for at, row in ipairs(rows) do rows[at] = tonumber(row) end
   return rows
 end
 
-function operations.ask(claim, kind, ask_id, request)
-  local job = holder(claim)
+function operations.ask(a)
+  local job = holder(a.claim)
   if not job then return 0 end
-  if call('HEXISTS', job_key(job.id, 'journal:' .. claim[2]), '?' .. ask_id) == 0 then
-    local added = call('HSETNX', job_key(job.id, 'asks:' .. kind), ask_id, pack({claim[2], request}))
-    job[kind .. '_asks'] = job[kind .. '_asks'] + added
+  if call('HEXISTS', job_key(job.id, 'journal:' .. a.claim.row), '?' .. a.ask_id) == 0 then
+    local added = call('HSETNX', job_key(job.id, 'asks:' .. a.kind), a.ask_id, pack({a.claim.row, a.request}))
+    job[a.kind .. '_asks'] = job[a.kind .. '_asks'] + added
   end
   return 1
 end
 
-function operations.answer(job_id, kind, ask_id, entry)
-  local job, key = get_job(job_id), job_key(job_id, 'asks:' .. kind)
-  local ask = job and read_packed(key, ask_id)
+function operations.answer(a)
+  local job, key = get_job(a.job_id), job_key(a.job_id, 'asks:' .. a.kind)
+  local ask = job and read_packed(key, a.ask_id)
   if not ask then return 0 end
-  call('HDEL', key, ask_id)
-  job[kind .. '_asks'] = job[kind .. '_asks'] - 1
-  add_to_journal(job, ask[1], '?' .. ask_id, entry)
+  call('HDEL', key, a.ask_id)
+  job[a.kind .. '_asks'] = job[a.kind .. '_asks'] - 1
+  add_to_journal(job, ask[1], '?' .. a.ask_id, a.entry)
   wake(job, ask[1])
-  news[job_id] = true
+  news[a.job_id] = true
   return 1
 end
 
-function operations.asks(job_id, kind, cursor)
-  return scan(job_key(job_id, 'asks:' .. kind), cursor, function(id, ask) return {id, unpack(unpacked(ask))} end)
+function operations.asks(a)
+  return scan(job_key(a.job_id, 'asks:' .. a.kind), a.cursor, function(id, ask) return {id, unpack(unpacked(ask))} end)
 end

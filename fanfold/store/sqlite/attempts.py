@@ -8,7 +8,7 @@ from typing import Any
 from fanfold.store.sqlite.gates import free_permits, pass_gates
 from fanfold.store.sqlite.rows import add_to_journal, write_journal
 from fanfold.store.sqlite.transaction import Job, Transaction, operation
-from fanfold.store.types import NO_BUDGET, UNPRICED, Attempt, Claim, Gate, Verdict
+from fanfold.store.types import NO_BUDGET, UNPRICED, Attempt, Claim, Correction, Gate, Verdict
 
 _NO_COUNTS = (0, 0, 0, 0, 0)
 _NUMBERS = (
@@ -77,7 +77,7 @@ def settle_attempt(
     note: str,
     path: str,
     entry: bytes,
-    corrections: Sequence[tuple[str, float]],
+    corrections: Sequence[Correction],
 ) -> int:
     if (job := tx.job(claim.job)) is None:
         return 0

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fanfold.store.sqlite.transaction import GateState, Transaction, operation
+from fanfold.store.sqlite.process_gates import GateState
+from fanfold.store.sqlite.transaction import Transaction, operation
 from fanfold.store.types import Gate, Verdict
 
 # A gate that opened no longer ago than this keeps its rhythm, so a late waiter loses no throughput.
@@ -35,6 +36,7 @@ def pass_gates(tx: Transaction, gates: Sequence[Gate]) -> tuple[Verdict, float, 
     states, now, opens = [tx.gate(gate.key) for gate in gates], tx.now, 0.0
     for gate, state in zip(gates, states, strict=True):
         if 0 < gate.most_in_flight <= state.in_flight:
+            tx.refused.add(gate.key)
             return Verdict.FULL, 0, []
         opens = max(opens, state.opens)
     if opens > now:
@@ -62,6 +64,7 @@ def free_permits(tx: Transaction, permits: str) -> None:
     for key in permits.split("\n") if permits else ():
         state = tx.gate(key)
         state.in_flight = max(0, state.in_flight - 1)
+        tx.freed.add(key)
 
 
 @operation
@@ -73,7 +76,7 @@ def hold_gate(tx: Transaction, key: str, seconds: float) -> int:
 
 
 @operation
-def slow_gate(tx: Transaction, key: str, paced: int) -> int:
+def slow_gate(tx: Transaction, key: str, paced: bool) -> int:
     state, now = tx.gate(key), tx.now
     if now - state.slowed < 0.5 or now < state.unpaced_until:
         return 0

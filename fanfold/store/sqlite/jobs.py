@@ -8,10 +8,21 @@ from typing import Any
 from fanfold.store.sqlite import rows
 from fanfold.store.sqlite.gates import free_permits
 from fanfold.store.sqlite.transaction import Transaction, operation
-from fanfold.store.types import CLOSING_ROW, ROWS_MAP
+from fanfold.store.types import CLOSING_ROW, ROWS_MAP, Terms
 
 _LARGE_TABLES = ("inputs", "outcomes", "journal", "asks")
-_SMALL_TABLES = ("definitions", "maps", "ready", "running", "waiting", "crashes", "tallies", "counters", "records")
+_SMALL_TABLES = (
+    "definitions",
+    "maps",
+    "ready",
+    "running",
+    "waiting",
+    "crashes",
+    "tallies",
+    "counters",
+    "records",
+    "news",
+)
 _DELETE_AT_ONCE = 20_000
 _IDLE_GATE_SECONDS = 300
 
@@ -26,24 +37,25 @@ def create_job(tx: Transaction, job_id: str, name: str, body: bytes) -> int:
 
 
 @operation
-def seal_job(tx: Transaction, job_id: str, fingerprint: str, total: int, *controls: Any) -> str:
-    if (job := tx.job(job_id)) is None:
+def seal_job(tx: Transaction, job_id: str, fingerprint: str, total: int, terms: Terms) -> str:
+    if (job := tx.job(job_id)) is None or job.status != "staging":
         return ""
-    query = "SELECT id FROM jobs WHERE status IN ('running', 'paused') AND fingerprint = ?"
+    query = (
+        "SELECT id FROM jobs INDEXED BY jobs_by_fingerprint WHERE status IN ('running', 'paused') AND fingerprint = ?"
+    )
     if same := tx.value(query, fingerprint):
         return str(same)
     job.fingerprint, job.total, job.next_row = fingerprint, total, total
-    configure_job(tx, job_id, *controls)
+    configure_job(tx, job_id, terms)
     rows.create_own_maps(tx, job)
     tx.set_status(job, "running")
-    tx.write_job(job)
     return job_id
 
 
 @operation
-def configure_job(tx: Transaction, job_id: str, controls: bytes, budget: int, max_failure_rate: float) -> int:
+def configure_job(tx: Transaction, job_id: str, terms: Terms) -> int:
     if job := tx.job(job_id):
-        job.controls, job.budget, job.max_failure_rate = controls, budget, max_failure_rate
+        vars(job).update(terms._asdict(), most_out=0, claimable=0, turn=0)
         job.revision += 1
         tx.news.add(job_id)
     return 1
@@ -54,7 +66,6 @@ def move_job(tx: Transaction, job_id: str, allowed: Sequence[str], status: str, 
     if (job := tx.job(job_id)) is None or job.status not in allowed:
         return 0
     tx.set_status(job, status, kind, reason)
-    tx.write_job(job)
     return 1
 
 
@@ -67,20 +78,25 @@ def retry_job(tx: Transaction, job_id: str) -> int:
         return 0
     job.generation += 1
     job.revision += 1
-    job.failed = 0
-    rows.reopen(tx, job, own_rows)
+    job.failed -= rows.reopen(tx, job, own_rows)
     tx.flush_counters()
     tx.execute("DELETE FROM counters WHERE job = ? AND \"group\" = 'causes'", (job_id,))
     drop_records(tx, job_id, "examples")
     tx.execute("DELETE FROM outcomes WHERE job = ? AND row = ?", (job_id, CLOSING_ROW))
     rows.start_closing_row(tx, job)
+    if own_rows.failed:
+        tx.set_status(job, "paused", "retry", "A retry has begun. If it was cut short, run it again.")
+        put_record(tx, "", "notices", job_id, b"", None)
+        return rows.MORE_ROUNDS
     tx.set_status(job, "running")
     return 1
 
 
 @operation
-def delete_job(tx: Transaction, job_id: str, with_cache: int) -> int:
-    tx.execute("UPDATE jobs SET status = 'deleted', finished = 0 WHERE id = ?", (job_id,))
+def delete_job(tx: Transaction, job_id: str, with_cache: bool) -> int:
+    if (job := tx.job(job_id)) and job.batch_asks:
+        tx.ring(job_id)
+    tx.execute("UPDATE jobs SET status = 'deleted', finished = 0, claimable = 0, closing = 0 WHERE id = ?", (job_id,))
     tx.jobs[job_id] = None
     tx.news.add(job_id)
     for table in _LARGE_TABLES + ("cache",) * with_cache:
@@ -93,7 +109,7 @@ def delete_job(tx: Transaction, job_id: str, with_cache: int) -> int:
         free_permits(tx, gates)
     tx.gates = {key: gate for key, gate in tx.gates.items() if not key.startswith(f"{job_id} ")}
     tx.execute("DELETE FROM gates WHERE key GLOB ? || ' *'", (job_id,))
-    put_record(tx, "", "notices", job_id, b"", 0, b"")
+    put_record(tx, "", "notices", job_id, b"", None)
     tx.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
     tx.deleted = True
     return 0
@@ -106,6 +122,7 @@ def expire(tx: Transaction, retention_seconds: float, cache_seconds: float, stag
         pass
     tx.execute("DELETE FROM gates WHERE in_flight = 0 AND max(used, opens) < ?", (tx.now - _IDLE_GATE_SECONDS,))
     tx.execute("DELETE FROM turns WHERE until < ?", (tx.now,))
+    tx.execute("DELETE FROM news WHERE time < ?", (tx.now - _IDLE_GATE_SECONDS,))
     return tx.column(
         "SELECT id FROM jobs WHERE status IN ('succeeded', 'failed', 'cancelled') AND finished <= ?"
         " OR status IN ('staging', 'deleted') AND finished <= ?",
@@ -115,9 +132,9 @@ def expire(tx: Transaction, retention_seconds: float, cache_seconds: float, stag
 
 
 @operation
-def job(tx: Transaction, job_id: str) -> list[Any]:
+def job(tx: Transaction, job_id: str) -> dict[str, Any]:
     found = tx.job(job_id)
-    return [item for pair in vars(found).items() for item in pair] if found and found.status != "staging" else []
+    return dict(vars(found)) if found and found.status != "staging" else {}
 
 
 @operation
@@ -143,8 +160,8 @@ def get_record(tx: Transaction, job_id: str, table: str, key: str) -> Any:
 
 
 @operation
-def put_record(tx: Transaction, job_id: str, table: str, key: str, value: bytes, checked: int, replacing: bytes) -> int:
-    if (job_id and not tx.job(job_id)) or (checked and get_record(tx, job_id, table, key) != replacing):
+def put_record(tx: Transaction, job_id: str, table: str, key: str, value: bytes, replacing: bytes | None) -> int:
+    if (job_id and not tx.job(job_id)) or (replacing is not None and get_record(tx, job_id, table, key) != replacing):
         return 0
     if value:
         tx.execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", (job_id, table, key, value))

@@ -9,7 +9,7 @@ from fanfold.store.types import SUSPECT_CRASHES
 
 
 @operation
-def renew_lease(tx: Transaction, runner: str, _seconds: float, report: bytes, new: int) -> int:
+def renew_lease(tx: Transaction, runner: str, seconds: float, report: bytes, new: bool) -> int:
     if new:
         tx.locks.take(runner)
         return tx.execute("INSERT OR REPLACE INTO leases VALUES (?, ?)", (runner, report)).rowcount
@@ -21,7 +21,7 @@ def release_lease(tx: Transaction, runner: str, *, crashed: bool = False) -> int
     for attempt_id in tx.column("SELECT id FROM attempts WHERE runner = ? AND NOT unknown", runner):
         lose_attempt(tx, attempt_id, "unknown: its process stopped")
     held = tx.execute("DELETE FROM running WHERE runner = ? RETURNING job, map, row", (runner,)).fetchall()
-    for job_id, map_id, row in sorted(held, reverse=True):
+    for job_id, map_id, row in sorted(held, key=lambda each: each[2], reverse=True):
         if job := tx.job(job_id):
             job.running -= 1
             make_ready(tx, job, map_id, row, row + 1)
@@ -37,7 +37,7 @@ def release_lease(tx: Transaction, runner: str, *, crashed: bool = False) -> int
 
 
 @operation
-def reap(tx: Transaction, _lease_seconds: float) -> int:
+def reap(tx: Transaction, seconds: float) -> int:
     dead = [runner for runner in tx.column("SELECT runner FROM leases") if not tx.locks.is_held(runner)]
     return sum(release_lease(tx, runner, crashed=True) for runner in dead)
 

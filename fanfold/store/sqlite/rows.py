@@ -11,12 +11,17 @@ from fanfold.store.types import CLOSING_MAP, CLOSING_ROW, ROWS_MAP, Claim
 
 _RECENT_ROWS = 100
 _MOST_CAUSES = 50
+_REOPEN_AT_ONCE = 5000
 PAGE = 500
+MORE_ROUNDS = 2
 
 
 def make_ready(tx: Transaction, job: Job, map_id: str, start: int, stop: int) -> None:
     """The newest range is claimed first, so nested work ends before more top-level rows begin."""
-    tx.execute("INSERT INTO ready (job, map, start, stop) VALUES (?, ?, ?, ?)", (job.id, map_id, start, stop))
+    if map_id == CLOSING_MAP:
+        job.closing = 1
+    else:
+        tx.execute("INSERT INTO ready (job, map, start, stop) VALUES (?, ?, ?, ?)", (job.id, map_id, start, stop))
     job.ready += stop - start
 
 
@@ -27,14 +32,19 @@ def _wake(tx: Transaction, job: Job, row: int) -> None:
         tx.execute("UPDATE running SET woken = 1 WHERE job = ? AND row = ?", (job.id, row))
 
 
-def reopen(tx: Transaction, job: Job, found: Map) -> None:
-    """Make a map's failed rows ready again."""
-    query = "DELETE FROM outcomes WHERE job = ? AND row >= ? AND row < ? AND failed RETURNING row"
-    for row in sorted(tx.column(query, job.id, found.first, found.first + found.size), reverse=True):
+def reopen(tx: Transaction, job: Job, found: Map) -> int:
+    """Make a round of a map's failed rows ready again, the last first. Gives their number."""
+    failed = "FROM outcomes INDEXED BY failed_outcomes WHERE job = ? AND row >= ? AND row < ? AND failed"
+    end = found.first + found.size
+    rows = tx.column(f"SELECT row {failed} ORDER BY row DESC LIMIT {_REOPEN_AT_ONCE}", job.id, found.first, end)
+    tx.execute(f"DELETE {failed}", (job.id, rows[-1] if rows else end, end))
+    for row in rows:
         make_ready(tx, job, found.id, row, row + 1)
-    found.ended -= found.failed
-    found.failed = 0
-    found.generation = job.generation
+    found.ended -= len(rows)
+    found.failed -= len(rows)
+    if not found.failed:
+        found.generation = job.generation
+    return len(rows)
 
 
 def _forget(tx: Transaction, job: Job, start: int, stop: int) -> None:
@@ -52,42 +62,14 @@ def _forget(tx: Transaction, job: Job, start: int, stop: int) -> None:
 
 
 @operation
-def put_rows(tx: Transaction, job_id: str, first: int, rows: Sequence[bytes], claim: Claim) -> int:
+def put_rows(tx: Transaction, job_id: str, first: int, inputs: Sequence[bytes], claim: Claim | None) -> int:
     if (job := tx.holder(claim) if claim else tx.job(job_id)) is None:
         return 0
     if job.status == "staging":
         job.finished = tx.now
-    numbered = [(job_id, row, body) for row, body in enumerate(rows, first)]
+    numbered = [(job_id, row, body) for row, body in enumerate(inputs, first)]
     tx.execute_many("INSERT OR REPLACE INTO inputs VALUES (?, ?, ?)", numbered)
     return 1
-
-
-@operation
-def claim_rows(tx: Transaction, job_id: str, runner: str, token: int, count: int) -> list[Any]:
-    job = tx.job(job_id)
-    if job is None or job.status != "running" or not tx.value("SELECT 1 FROM leases WHERE runner = ?", runner):
-        return []
-    claimed: list[tuple[str, int, int]] = []
-    newest = "SELECT turn, map, start, stop FROM ready WHERE job = ? ORDER BY turn DESC LIMIT 1"
-    while len(claimed) < count and (ready := tx.execute(newest, (job_id,)).fetchone()):
-        turn, map_id, start, stop = ready
-        end = stop
-        if tx.map(job_id, map_id):
-            end = min(stop, start + count - len(claimed))
-            query = "SELECT row, count FROM crashes WHERE job = ? AND row >= ? AND row < ?"
-            crashes = dict(tx.execute(query, (job_id, start, end)).fetchall())
-            claimed += [(map_id, row, crashes.get(row, 0)) for row in range(start, end)]
-        job.ready -= end - start
-        if end == stop:
-            tx.execute("DELETE FROM ready WHERE turn = ?", (turn,))
-        else:
-            tx.execute("UPDATE ready SET start = ? WHERE turn = ?", (end, turn))
-    running = [(job_id, row, map_id, runner, token) for map_id, row, _ in claimed]
-    tx.execute_many("INSERT INTO running VALUES (?, ?, ?, ?, ?, 0)", running)
-    job.running += len(claimed)
-    if claimed and not job.started:
-        job.started = tx.now
-    return claimed
 
 
 @operation
@@ -136,7 +118,7 @@ def _give_up(tx: Transaction, claim: Claim) -> tuple[Job, Map, int] | None:
 
 
 @operation
-def park_row(tx: Transaction, claim: Claim, ready: int) -> int:
+def park_row(tx: Transaction, claim: Claim, ready: bool) -> int:
     if (held := _give_up(tx, claim)) is None:
         return 0
     job, found, woken = held
@@ -187,7 +169,7 @@ def _count_row(tx: Transaction, job: Job, cause: str, example: bytes) -> None:
 
 
 @operation
-def open_map(tx: Transaction, claim: Claim, map_id: str, size: int, body: bytes) -> Sequence[int]:
+def open_map(tx: Transaction, claim: Claim, map_id: str, size: int, body: bytes) -> Sequence[int] | int:
     if (job := tx.holder(claim)) is None:
         return ()
     if (found := tx.map(job.id, map_id)) is None:
@@ -196,6 +178,8 @@ def open_map(tx: Transaction, claim: Claim, map_id: str, size: int, body: bytes)
         job.next_row += size
     elif found.generation < job.generation:
         reopen(tx, job, found)
+        if found.failed:
+            return MORE_ROUNDS
     return found.first, found.size, found.started, found.ended, found.failed
 
 

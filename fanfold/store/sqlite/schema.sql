@@ -1,4 +1,5 @@
--- Format version 1, kept in PRAGMA user_version. Blobs are encoded by fanfold.core.codec; money is in picodollars.
+-- The tables of format version 1, which format_2.sql extends. The version is kept in PRAGMA user_version.
+-- Blobs are encoded by fanfold.core.codec; money is in picodollars.
 
 CREATE TABLE jobs (
     id TEXT PRIMARY KEY, name TEXT, fingerprint TEXT DEFAULT '',

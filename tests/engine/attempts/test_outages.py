@@ -1,5 +1,7 @@
 """A provider that is down, in whole or in part."""
 
+import re
+
 import pytest
 
 from tests.faults.support import assert_exact, submit
@@ -131,3 +133,20 @@ def test_the_order_of_the_servers_plays_no_part_in_the_cache(embedded, servers):
         embedded.write("fanfold.toml", f'[providers.fleet]\nbase_url = {urls}\nkey_env = "OPENAI_API_KEY"')
         embedded.fanfold("run", embedded.job(model="fleet/test"), embedded.rows(5))
     assert sum(each.bill().requests for each in servers) == 5
+
+
+@pytest.mark.parametrize("fault", ["drop", "hang"])
+def test_bad_rows_side_by_side_are_no_outage_since_their_calls_may_be_billed(embedded, provider, fault):
+    embedded.settings_file.write_text("[providers.openai]\ntimeout = 1\n")
+    provider.configure(rules=[{"matches": r"<<doc-2\d>>", "fault": fault}])
+    job = submit(embedded.client(), 26, TWO_ATTEMPTS)
+
+    assert job.wait().rows == (26, 20, 6)
+    assert sum(bool(re.search(r"<<doc-2\d>>", each.prompt)) for each in provider.requests()) == 12
+
+
+def test_a_timeout_at_a_server_that_answers_others_advises_less_concurrency(embedded, provider):
+    embedded.settings_file.write_text("[providers.openai]\ntimeout = 1\n")
+    provider.configure(rules=[{"matches": "<<doc-[0-3]>>", "fault": "hang"}])
+
+    assert "Lower --concurrency" in submit(embedded.client(), 8, ONE_ATTEMPT).wait().errors[0]["message"]

@@ -1,0 +1,66 @@
+"""What an attempt may cost and what it did, live or in a batch."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+
+from fanfold.core.errors import DriverError, InputError
+from fanfold.core.messages import Reply
+from fanfold.core.usage import NO_USAGE
+from fanfold.drivers.base import Driver
+from fanfold.engine.host.host import Host
+from fanfold.store.operations import OperationFailed
+from fanfold.store.types import NO_BUDGET, UNPRICED, Attempt, Bill, Claim, Correction, JobRecord
+
+NOT_SENT = Bill(NO_USAGE, 0, "not sent")
+
+log = logging.getLogger("fanfold")
+
+
+def reservation(record: JobRecord, driver: Driver, worst_cost: int | None) -> int:
+    """What an attempt holds against its job's budget until it settles."""
+    if record.budget == NO_BUDGET:
+        return 0
+    if worst_cost is None or worst_cost == UNPRICED:
+        raise InputError(f"The job has a budget, but {driver.name} is unpriced. Set its prices.")
+    return worst_cost
+
+
+def _bill(driver: Driver, result: Reply | DriverError, seconds: float | None) -> Bill:
+    if isinstance(result, Reply):
+        reply = result
+        note = f"{reply.finish_reason}: {reply.usage.total_tokens} tokens" if reply.usage else "a reply without usage"
+    else:
+        reply, note = Reply(usage=None if result.unknown else result.usage or NO_USAGE), result.kind
+    is_free = reply.usage is None or (reply is not result and reply.usage == NO_USAGE)
+    cost = 0 if is_free else driver.cost(reply, batch=True) if seconds is None else driver.cost(reply)
+    note = note if reply.usage else f"unknown: {note}"
+    note = f"batch: {note}" if seconds is None else f"{note}, {seconds:.2f} s"
+    return Bill(reply.usage, UNPRICED if cost is None else cost, note)
+
+
+async def settle(
+    host: Host,
+    claim: Claim,
+    attempt: Attempt,
+    driver: Driver,
+    result: Reply | DriverError,
+    seconds: float | None,
+    path: str = "",
+    entry: bytes = b"",
+    corrections: Sequence[Correction] = (),
+) -> None:
+    """Save and measure what an attempt brought. It has no `seconds` if it went in a batch."""
+    bill = _bill(driver, result, seconds)
+    try:
+        is_new = await host.store.settle_attempt(claim, attempt, bill, path, entry, corrections)
+    except OperationFailed as error:
+        # It must not stay in flight for ever, whatever a driver has reported.
+        log.warning("%s Its cost counts as unknown.", error, extra={"where": {"job": claim.job}})
+        bill = Bill(None, 0, "unknown: its usage cannot be stored")
+        is_new = await host.store.settle_attempt(claim, attempt, bill)
+    # A batch's results are read again after a crash.
+    if is_new or seconds is not None:
+        kind = "ok" if isinstance(result, Reply) else result.kind
+        host.measures.count(driver.name, kind, seconds, bill.usage, max(bill.cost, 0))
