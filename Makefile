@@ -11,7 +11,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-full lint chaos bench docs constraints programs
+.PHONY: demo test test-full test-live lint chaos bench docs constraints programs
 
 demo: .venv/$(if $(filter local/%,$(MODEL)),local,core).installed
 	@FANFOLD_REDIS_URL= $(BIN)/fanfold run tasks/summarize.yaml tasks/documents --model $(MODEL) --no-cache || \
@@ -22,6 +22,11 @@ test: lint programs
 
 test-full: test .venv/local.installed
 	$(BIN)/pytest -q -m full -rP --show-capture=stdout
+
+# Makes about 30 short queries of a real provider, at your cost.
+test-live: .venv/dev.installed
+	@case "$(MODEL)" in local/*) echo "Name a model: make test-live MODEL=PROVIDER/MODEL" >&2; exit 2;; esac
+	LIVE_MODEL='$(MODEL)' LIVE_WORDS='$(WORDS)' $(BIN)/pytest -v tests/conformance
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

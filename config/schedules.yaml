@@ -13,7 +13,7 @@ schedules:
 #  nightly:
 #    job: ../tasks/summarize.yaml
 #    input: ../data/inbox/
-#    model: openai/gpt-4o-mini
+#    model: openai/gpt-6-luna
 #    cron: "0 2 * * *"
 #    timezone: America/New_York
 #    onlyNew: true

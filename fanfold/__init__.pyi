@@ -26,6 +26,8 @@ from .drivers.base import Call as Call
 from .drivers.base import Driver as Driver
 from .drivers.echo import EchoDriver as EchoDriver
 from .drivers.openai import OpenAIDriver as OpenAIDriver
+from .drivers.protocols import protocol as protocol
+from .drivers.remote import RemoteDriver as RemoteDriver
 from .drivers.scripted import ScriptedDriver as ScriptedDriver
 from .engine.run.context import Run as Run
 from .engine.run.query import Answer as Answer

@@ -26,7 +26,8 @@ def check_priced(model_names: Iterable[str], settings: Settings) -> None:
 
 def budget_notes(plan: Plan, overrides: Mapping[str, Any]) -> list[str]:
     notes = []
-    needs = f"A budget needs a worst case for each query, so any without maxTokens is sent with {BUDGET_MAX_TOKENS:,}."
+    cap = f"{BUDGET_MAX_TOKENS:,}, or more if the model reasons"
+    needs = f"A budget needs a worst case for each query, so any without maxTokens is sent with {cap}."
     if "maxTokens" not in {**plan.query, **overrides}:
         notes.append(f"{needs} Set `query: {{maxTokens: N}}` in the job file to change that.")
     elif plan.closing_workflow and "maxTokens" not in {**plan.shared["reduce"].get("query", {}), **overrides}:

@@ -108,7 +108,9 @@ async def _rehearsed(draft: Draft) -> Estimate:
         driver = draft.job.live_drivers.get(model) or _priced_driver(model, draft.settings)
         _add_model(found, driver, queries, scale, length, draft.options)
     if any("maxTokens" not in sent.request.options for sent in rehearsal.sent):
-        found.notes.append(f"With no maxTokens, the high cost assumes replies of {BUDGET_MAX_TOKENS:,} tokens.")
+        found.notes.append(
+            f"With no maxTokens, the high cost assumes replies of {BUDGET_MAX_TOKENS:,} tokens, plus any reasoning."
+        )
     if rehearsal.cut_short:
         found.notes.append(
             f"{rehearsal.cut_short:,} of the {len(chosen):,} rows rehearsed did not get to their end, so the job may "
@@ -148,7 +150,7 @@ def _add_model(
     found: Estimate, driver: Driver, queries: list[Sent], scale: float, length: float, options: JobOptions
 ) -> None:
     prompts = [_prompt_tokens(sent) * length for sent in queries]
-    caps = [0 if sent.request.embed else sent.request.options.get("maxTokens", BUDGET_MAX_TOKENS) for sent in queries]
+    caps = [0 if sent.request.embed else _cap(driver, sent) for sent in queries]
     count, prompt = round(len(queries) * scale), round(sum(prompts) * scale)
     completion = round(sum(min(cap, USUAL_REPLY_TOKENS) for cap in caps) * scale)
     found.queries += count
@@ -164,6 +166,10 @@ def _add_model(
         found.cost = found.cost[0] + low * scale, found.cost[1] + high * scale
     _add_time(found, count, prompt + completion, driver.limits.rpm, driver.limits.tpm)
     _add_time(found, found.queries, found.prompt_tokens + found.completion_tokens, options.rpm, options.tpm)
+
+
+def _cap(driver: Driver, sent: Sent) -> int:
+    return sent.request.options.get("maxTokens") or BUDGET_MAX_TOKENS + driver.reasoning_room(sent.request.options)
 
 
 def _cost(driver: Driver, usages: list[Usage], options: JobOptions) -> float | None:

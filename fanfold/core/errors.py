@@ -167,6 +167,8 @@ class DriverError(FanfoldError):
         self.unknown = unknown
         self.retry_after = retry_after
         self.limits = limits
+        self.billing: dict[str, Any] | None = None
+        """As `Reply.billing`, if it has `usage`."""
 
 
 class InvalidReply(FanfoldError):

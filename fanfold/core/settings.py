@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import platformdirs
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
@@ -50,8 +50,30 @@ class Prices(_Table):
     cache_write_1h: Price | None = None
 
 
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+Structured = Literal["schema", "json", "prompt"]
+
+
+class Accepts(_Table):
+    """What a model accepts, where fanfold's own table is wrong or silent."""
+
+    sampling: bool | Literal["unless-reasoning"] | None = None
+    thinking: Literal["effort", "adaptive", "budget", "none"] | None = None
+    efforts: Annotated[list[Effort], Field(min_length=1)] | None = None
+    reasons: bool | None = None
+    """Whether it reasons when no effort is given."""
+    responses: Literal["never", "tools", "always"] | None = None
+    """When a model of OpenAI's protocol needs Responses."""
+    cache_marks: bool | None = None
+    logprobs: bool | None = None
+
+
 class ModelSettings(Limits):
     prices: Prices | None = None
+    accepts: Accepts = Accepts()
+    structured: Structured | None = None
+    """How JSON is asked for: by an enforced schema, by JSON mode with the schema in the prompt, or by the prompt."""
 
 
 def _variable_name(name: str) -> str:
@@ -61,16 +83,24 @@ def _variable_name(name: str) -> str:
     return name
 
 
+PLACE = r"^[a-z0-9-]{1,40}$"
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
 HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$")]
 
 
-class ProviderSettings(Limits):
-    protocol: Literal["openai", "anthropic"] | None = None
-    """By default "anthropic" for the provider of that name, else "openai"."""
+class ProviderSettings(ModelSettings):
+    """What it has in common with a model's table holds for each model that does not say otherwise."""
+
+    protocol: str | None = None
+    """By default a built-in provider's own, else "openai"."""
     base_url: Names = Field(default_factory=list)
     key_env: Annotated[str, AfterValidator(_variable_name)] | None = None
     """The environment variable that holds the key."""
+    key_command: Annotated[str | list[str], Field(min_length=1)] | None = Field(default=None, repr=False)
+    """Prints a token. A text is run by the shell."""
+    region: Annotated[str, Field(pattern=PLACE)] | None = None
+    project: str | None = None
+    transport: Literal["fanfold", "httpx"] = "fanfold"
     key_header: HeaderName | None = None
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
@@ -79,8 +109,6 @@ class ProviderSettings(Limits):
     """Whether it has its protocol's Batch API. By default only OpenAI and Anthropic do."""
     most_embedded: Annotated[int, Field(gt=0)] | None = None
     """The texts that one request may embed."""
-    prices: Prices | None = None
-    """For every model that has none of its own."""
     models: dict[str, ModelSettings] = Field(default_factory=dict)
 
     def limits_of(self, model: str) -> Limits:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import base64
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from fanfold.core.errors import InputError
 from fanfold.core.settings import ProviderSettings
+from fanfold.drivers.credentials import Credentials, KeyCommand, header_safe, key_headers
+from fanfold.drivers.vendors import CLOUDS, VENDORS, vendor_of
 
-VENDOR_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _OPENAI_HEADERS = {"OPENAI_ORG_ID": "openai-organization", "OPENAI_PROJECT_ID": "openai-project"}
-_ENDPOINTS = ("/chat/completions", "/v1/messages")
+_ENDPOINTS = ("/chat/completions", "/v1/messages", "/responses")
 _SECRET_NAME = re.compile("key|token|secret|auth|password|sig", re.IGNORECASE)
 # Providers also quote a wrong key with its middle starred out.
 _KEY_SHAPE = r"\bsk-[\w*.-]{8,}"
@@ -48,82 +50,106 @@ def parse_server(url: str, origin: str) -> Server:
     return Server(f"{parts.scheme}://{host.lower()}{path}", parts.query, unquote(login))
 
 
-def configured_servers(provider: str, config: ProviderSettings) -> list[Server]:
-    variable = f"{provider.upper()}_BASE_URL"
-    if provider in VENDOR_URLS and (url := os.environ.get(variable, "").strip()):
-        return [parse_server(url, variable)]
-    if urls := config.base_url or ([VENDOR_URLS[provider]] if provider in VENDOR_URLS else []):
+def configured_servers(provider: str, protocol: str, config: ProviderSettings) -> list[Server]:
+    vendor = vendor_of(provider, protocol)
+    if vendor and (url := os.environ.get(vendor.url_variable, "").strip()):
+        return [parse_server(url, vendor.url_variable)]
+    vendor = VENDORS[protocol] if protocol in CLOUDS else vendor
+    if urls := config.base_url or ([vendor.url(config)] if vendor else []):
         return [parse_server(url, f"providers.{provider}.base_url") for url in urls]
-    raise InputError(
-        f"The provider '{provider}' has no base_url. Add one under [providers.{provider}] in fanfold.toml."
-    )
+    raise InputError(f"The provider '{provider}' has no base_url. Add one under {table_of(provider)}.")
+
+
+def table_of(provider: str) -> str:
+    return f"[providers.{provider}] in fanfold.toml"
 
 
 class Access:
     """A `base_url` given by the caller gets the caller's `api_key` or none, and no configured header."""
 
     def __init__(
-        self, provider: str, protocol: str, config: ProviderSettings, base_url: str | None, api_key: str | None
+        self,
+        provider: str,
+        protocol: str,
+        config: ProviderSettings,
+        *,
+        base_url: str | None,
+        api_key: str | None,
+        key_header: str,
+        keyless: Callable[[], Credentials] | None,
     ) -> None:
+        """`key_header` is the protocol's own, and `keyless` what it uses when it is given no key."""
         self.key_source = "the api_key argument"
+        self.credentials: Credentials | None = None
         self._headers: dict[str, str] = {}
-        key_header = "x-api-key" if protocol == "anthropic" else "authorization"
         if base_url:
             self.servers = [parse_server(base_url, "The base URL")]
         else:
-            self.servers = configured_servers(provider, config)
+            self.servers = configured_servers(provider, protocol, config)
             key_header = (config.key_header or key_header).lower()
             if not api_key:
-                api_key, key_header = self._configured_key(provider, config, key_header)
+                api_key = self._configured_key(provider, protocol, config, key_header, keyless)
+            if self.key_source == "ANTHROPIC_AUTH_TOKEN":
+                key_header = "authorization"
             if provider == "openai":
                 named = {header: os.environ.get(name) for name, header in _OPENAI_HEADERS.items()}
-                self._headers = {header: _header_safe(value, header) for header, value in named.items() if value}
+                self._headers = {header: header_safe(value, header) for header, value in named.items() if value}
             self._headers |= {name.lower(): value for name, value in config.headers.items()}
-        key = _header_safe(api_key or "", f"The key in {self.key_source}")
+        key = header_safe(api_key or "", f"The key in {self.key_source}")
         secrets = [key, *(value for name, value in self._headers.items() if _SECRET_NAME.search(name))]
         if key:
-            self._headers[key_header] = f"Bearer {key}" if key_header == "authorization" else key
+            self._headers |= key_headers(key, key_header)
         for server in self.servers:
             secrets += [server.login.partition(":")[2], _basic(server.login)]
             secrets += [value for name, value in parse_qsl(server.query) if _SECRET_NAME.search(name)]
-        self._secrets = sorted({secret.removeprefix("Bearer ") for secret in secrets} - {""}, key=len, reverse=True)
+        self._secrets = {secret.removeprefix("Bearer ") for secret in secrets}
 
-    def _configured_key(self, provider: str, config: ProviderSettings, header: str) -> tuple[str | None, str]:
-        variable = config.key_env or (f"{provider.upper()}_API_KEY" if provider in VENDOR_URLS else None)
-        if variable is None:
-            self.key_source = f"key_env under [providers.{provider}] in fanfold.toml, which is not set"
-            return None, header
-        self.key_source = variable
-        if (key := os.environ.get(variable, "")).strip():
-            return key, header
-        if variable == "ANTHROPIC_API_KEY" and (token := os.environ.get("ANTHROPIC_AUTH_TOKEN")):
-            self.key_source = "ANTHROPIC_AUTH_TOKEN"
-            return token, "authorization"
-        raise InputError(
-            f"The provider '{provider}' needs a key. Set the environment variable {variable}, "
-            "or use the model `echo` to try the job without one."
-        )
+    def _configured_key(
+        self,
+        provider: str,
+        protocol: str,
+        config: ProviderSettings,
+        header: str,
+        keyless: Callable[[], Credentials] | None,
+    ) -> str | None:
+        """The fixed key, if there is one. Otherwise this may set `credentials`."""
+        if config.key_command and config.key_env:
+            raise InputError(f"Give key_env or key_command under {table_of(provider)}, not both.")
+        vendor = vendor_of(provider, protocol)
+        variables = vendor.key_variables if vendor else ()
+        if config.key_env:
+            variables = (
+                VENDORS["anthropic"].key_variables if config.key_env == "ANTHROPIC_API_KEY" else (config.key_env,)
+            )
+        for variable in () if config.key_command else variables:
+            if (key := os.environ.get(variable, "")).strip():
+                self.key_source = variable
+                return key
+        if config.key_command:
+            self.credentials = KeyCommand(config.key_command, header, table_of(provider))
+        elif keyless and not config.key_env:
+            self.credentials = keyless()
+        elif variables:
+            raise InputError(
+                f"The provider '{provider}' needs a key. Set the environment variable {' or '.join(variables)}, "
+                "or use the model `echo` to try the job without one."
+            )
+        unset = f"key_env under {table_of(provider)}, which is not set"
+        self.key_source = self.credentials.source if self.credentials else unset
+        return None
 
     def headers(self, server: Server) -> dict[str, str]:
         return self._headers | {"authorization": f"Basic {_basic(server.login)}"} if server.login else self._headers
 
     def redact(self, text: str) -> str:
+        secrets = self._secrets.union(self.credentials.secrets.copy() if self.credentials else ()) - {""}
         # A stand-in key such as "x" is hidden only as a whole word, or no message would be readable.
         patterns = [
             re.escape(secret) if len(secret) >= 8 else rf"(?<![\w-]){re.escape(secret)}(?![\w-])"
-            for secret in self._secrets
+            for secret in sorted(secrets, key=len, reverse=True)
         ]
         return re.sub("|".join([*patterns, _KEY_SHAPE]), "[key]", text)
 
 
 def _basic(login: str) -> str:
     return base64.b64encode(login.encode()).decode()
-
-
-def _header_safe(value: str, what: str) -> str:
-    value = value.strip(" \t")
-    if "\n" in value or "\r" in value:
-        raise InputError(f"{what} contains a line break. Set it again without one.")
-    if not (value.isascii() and value.isprintable()):
-        raise InputError(f"{what} contains a character that is not printable ASCII, such as a curly quote. Retype it.")
-    return value

@@ -2,72 +2,135 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from fanfold.core.messages import FinishReason, Message, Part, Reply, Request
 from fanfold.core.usage import Usage
 from fanfold.drivers import schemas, wire
+from fanfold.drivers.accepts import Accepted, thinking_budget
 from fanfold.drivers.attachments import file_text, inline_data, is_text
 from fanfold.drivers.base import ANTHROPIC_MAX_TOKENS
-from fanfold.drivers.batch import AnthropicBatches
-from fanfold.drivers.options import add_extra, chosen_tool, plain_tool
-from fanfold.drivers.remote import RemoteDriver
-from fanfold.drivers.streams import AnthropicStream
+from fanfold.drivers.batch import AnthropicBatches, Batches
+from fanfold.drivers.options import chosen_tool, plain_tool, stop_texts
+from fanfold.drivers.overflow import CONTEXT_FULL
+from fanfold.drivers.remote import Billing, RemoteDriver
+from fanfold.drivers.streams import Stream, given, parse_arguments
+from fanfold.drivers.turns import Block, is_blank, system_and_turns, with_parts
 
-_MOST_CACHE_MARKS = 4
+_PRICED_BY = ("service_tier", "speed", "inference_geo")
+_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 _FIELDS = {"temperature": "temperature", "topP": "top_p", "topK": "top_k"}
 _FINISH_REASONS: dict[str, FinishReason] = {
     "pause_turn": "pause",
     "max_tokens": "length",
-    "model_context_window_exceeded": "length",
+    CONTEXT_FULL: "length",
     "refusal": "refusal",
     "schema_enforcement_failed": "error",
 }
 
-Block = dict[str, Any]
+
+class AnthropicStream(Stream):
+    def __init__(self) -> None:
+        self._message: dict[str, Any] = {}
+        self._usage: dict[str, Any] = {}
+        self._counted = False
+        self._blocks: dict[int, dict[str, Any]] = {}
+        self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+
+    def add(self, data: bytes) -> str:
+        event = wire.loads(data)
+        match event["type"]:
+            case "message_start":
+                self._message = dict(event["message"])
+                self._usage = dict(self._message.pop("usage", None) or {})
+            case "content_block_start":
+                block = self._blocks[event["index"]] = dict(event["content_block"])
+                return wire.string(block.get("text"))
+            case "content_block_delta":
+                return self._add_delta(event["index"], event["delta"])
+            case "message_delta":
+                self._message |= given(event["delta"])
+                # The counts are running totals.
+                self._usage |= given(event.get("usage") or {})
+                self._counted = "output_tokens" in (event.get("usage") or {})
+                self.ended = "stop_reason" in given(event["delta"])
+            case "error":
+                self._message["error"] = event["error"]
+        return ""
+
+    def _add_delta(self, index: int, delta: dict[str, Any]) -> str:
+        block = self._blocks[index]
+        for name in ("text", "thinking", "signature", "partial_json"):
+            if name in delta:
+                self._pieces[index, name].append(wire.string(delta[name]))
+                block[name] = wire.string(block.get(name))
+        if "citation" in delta:
+            block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+        return wire.string(delta.get("text"))
+
+    def response(self) -> dict[str, Any]:
+        for (index, name), pieces in self._pieces.items():
+            block = self._blocks[index]
+            text = block.pop(name, "") + "".join(pieces)
+            if name != "partial_json":
+                block[name] = text
+            elif text:
+                block["input"] = parse_arguments(text)
+        # The first event's count leaves out the answer, so alone it would understate the bill.
+        return self._message | {"content": list(self._blocks.values()), "usage": self._usage if self._counted else None}
 
 
 class AnthropicDriver(RemoteDriver):
     """A model behind Anthropic's API. The key is ANTHROPIC_API_KEY unless given."""
 
     protocol = "anthropic"
-    chat_path = "/v1/messages"
+    key_header = "x-api-key"
+    dialect = schemas.ANTHROPIC
     # The later version refuses `temperature` on every model, and compatible servers know only this one.
     protocol_headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
     stream_fields = b',"stream":true}'
     stream_type = AnthropicStream
-    batches_type = AnthropicBatches
-    most_embedded = 0
+    batches_type: ClassVar[type[Batches] | None] = AnthropicBatches
 
     def _options(self, request: Request) -> Mapping[str, Any]:
         options = super()._options(request)
         return options if options.get("maxTokens") else {**options, "maxTokens": ANTHROPIC_MAX_TOKENS}
 
-    def _body(self, request: Request, options: Mapping[str, Any]) -> dict[str, Any]:
-        if request.embed is not None:
-            raise wire.unsendable(f"{self.name} cannot embed text: Anthropic's API has no embeddings.")
-        system, turns = _write_messages(request.messages, options.get("promptCache") is not False)
-        body: dict[str, Any] = {"model": self.model, "max_tokens": options["maxTokens"], "messages": turns}
+    def _path(self, request: Request, *, streaming: bool) -> str:
+        return "/v1/messages"
+
+    def _instructed(self, request: Request, text: str) -> list[Message]:
+        messages = request.messages
+        if all(message["role"] == "system" or is_blank(message) for message in messages):
+            messages = [{**message, "role": "user"} for message in messages]
+        return [*messages, {"role": "system", "content": text}]
+
+    def _body(self, request: Request, options: Mapping[str, Any], schema: schemas.Adapted | None) -> dict[str, Any]:
+        messages = with_parts(request.messages, marking=self.accepted.marks_cache(options))
+        system, turns = system_and_turns(messages, _write_blocks)
+        written = [{"role": role, "content": _compact(blocks)} for role, blocks in turns]
+        body: dict[str, Any] = {"model": self.model, "max_tokens": options["maxTokens"], "messages": written}
         for name, field in _FIELDS.items():
             if options.get(name) is not None:
                 body[field] = options[name]
-        if stop := options.get("stop"):
-            body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+        if stop := stop_texts(options):
+            body["stop_sequences"] = stop
         if options.get("tools"):
             body |= _tool_fields(options)
-        effort = options.get("reasoningEffort")
-        if effort == "none":
-            body["thinking"] = {"type": "disabled"}
-        elif effort:
-            body["thinking"] = {"type": "adaptive"}
-            body["output_config"] = {"effort": "low" if effort == "minimal" else effort}
-        _ask_for_json(body, system, request, options)
+        thinking, effort = claude_thinking(self.accepted, options)
+        if thinking:
+            body["thinking"] = thinking
+        if effort:
+            body["output_config"] = {"effort": effort}
+        if schema:
+            body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema.schema}
         if system:
             body["system"] = _compact(system)
-        return add_extra(body, options)
+        return body
 
-    def _usage(self, response: Any) -> tuple[Usage | None, dict[str, Any] | None]:
+    def _usage(self, response: Any) -> tuple[Usage | None, Billing]:
         usage = wire.table(response, "usage")
         fresh, output = wire.tokens(usage, "input_tokens"), wire.tokens(usage, "output_tokens")
         if fresh is None or output is None:
@@ -75,7 +138,7 @@ class AnthropicDriver(RemoteDriver):
         read = wire.tokens(usage, "cache_read_input_tokens") or 0
         written = wire.tokens(usage, "cache_creation_input_tokens") or 0
         thinking = wire.tokens(wire.table(usage, "output_tokens_details"), "thinking_tokens") or 0
-        billing: dict[str, Any] = {key: usage[key] for key in ("service_tier", "speed") if type(usage.get(key)) is str}
+        billing: dict[str, Any] = {key: usage[key] for key in _PRICED_BY if type(usage.get(key)) is str}
         if for_an_hour := wire.tokens(wire.table(usage, "cache_creation"), "ephemeral_1h_input_tokens"):
             billing["cache_write_1h_tokens"] = min(for_an_hour, written)
         return Usage(fresh + read + written, output, read, written, min(thinking, output)), billing or None
@@ -91,6 +154,7 @@ class AnthropicDriver(RemoteDriver):
         if type(blocks) is not list:
             raise TypeError("expected a list of blocks")
         reply = Reply("".join([block["text"] for block in blocks if block["type"] == "text"]), finish)
+        reply.detail = reason if reason == CONTEXT_FULL else ""
         for block in blocks:
             if block["type"] == "tool_use" and finish == "stop":
                 name, arguments = wire.string(block["name"]), block["input"]
@@ -99,30 +163,19 @@ class AnthropicDriver(RemoteDriver):
             elif block["type"] not in ("text", "tool_use"):
                 reply.thinking_content += wire.string(block.get("thinking"))
                 reply.native = {"anthropic": blocks}
-        schemas.restore_reply(
-            reply, _schema(request, self._options(request)), self._options(request), schemas.ANTHROPIC
-        )
         return reply
 
 
-def _schema(request: Request, options: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    """The request's schema, or what `responseFormat`, which is in OpenAI's form, asks for."""
-    asked = options.get("responseFormat")
-    if request.schema is not None or not asked or asked["type"] == "text":
-        return request.schema
-    return asked.get("json_schema", asked).get("schema") or {"type": "object"}
-
-
-def _ask_for_json(body: dict[str, Any], system: list[Block], request: Request, options: Mapping[str, Any]) -> None:
-    schema = _schema(request, options)
-    if schema is None:
-        return
-    adapted = schemas.adapt(schema, schemas.ANTHROPIC)
-    if adapted.strict:
-        body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": adapted.schema}
-    else:
-        shown = wire.dumps(adapted.schema).decode()
-        system.append({"type": "text", "text": f"Answer with JSON alone, valid against this JSON Schema:\n{shown}"})
+def claude_thinking(accepted: Accepted, options: Mapping[str, Any]) -> tuple[dict[str, Any] | None, str | None]:
+    """`reasoningEffort` as the field `thinking`, and the effort to send beside it."""
+    effort = options.get("reasoningEffort")
+    if not effort or accepted.thinking not in ("adaptive", "budget"):
+        return None, None if effort == "none" else effort
+    if effort == "none":
+        return {"type": "disabled"}, None
+    if accepted.thinking == "budget":
+        return {"type": "enabled", "budget_tokens": thinking_budget(options)}, None
+    return {"type": "adaptive"}, effort
 
 
 def _tool_fields(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -147,58 +200,27 @@ def _write_tool(tool: Mapping[str, Any]) -> Mapping[str, Any]:
     return written
 
 
-def _write_messages(messages: list[Message], caching: bool) -> tuple[list[Block], list[dict[str, Any]]]:
-    """The system blocks, and the turns with neighbours of one role joined."""
-    system: list[Block] = []
-    turns: list[dict[str, Any]] = []
-    marked: list[Block] = []
-    for message in messages:
-        blocks = _write_blocks(message, marked)
-        role = "user" if message["role"] == "tool" else message["role"]
-        if role == "system":
-            system += blocks
-        elif turns and turns[-1]["role"] == role:
-            turns[-1]["content"] += blocks
-        elif blocks:
-            turns.append({"role": role, "content": blocks})
-    if not turns:
-        if not system:
-            raise wire.unsendable("The prompt is empty.")
-        system, turns = [], [{"role": "user", "content": system}]
-    if caching:
-        # The first mark is the one that all rows share; the latest save the most within a conversation.
-        for block in marked[:1] + marked[1 - _MOST_CACHE_MARKS :]:
-            block["cache_control"] = {"type": "ephemeral"}
-    for turn in turns:
-        turn["content"] = _compact(turn["content"])
-    return system, turns
-
-
 def _compact(blocks: list[Block]) -> str | list[Block]:
     plain = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
     return blocks[0]["text"] if plain else blocks
 
 
-def _write_blocks(message: Message, marked: list[Block]) -> list[Block]:
+def _write_blocks(message: Message, parts: list[Part]) -> list[Block]:
     if native := message.get("native", {}).get("anthropic"):
         return list(native)
-    content = message["content"]
-    parts: list[Part] = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    blocks: list[Block] = []
-    for part in parts:
-        # A blank text block is refused.
-        if part["type"] != "text" or (part["text"] and not part["text"].isspace()):
-            blocks.append(_write_part(part))
-        if part.get("cache") and blocks and message["role"] != "tool":
-            marked.append(blocks[-1])
+    blocks = [_write_part(part) | (_CACHE_MARK if part["cache"] else {}) for part in parts]
     if message["role"] == "tool":
-        result = {"type": "tool_result", "tool_use_id": message.get("toolCallId", ""), "content": _compact(blocks)}
+        result: Block = {
+            "type": "tool_result",
+            "tool_use_id": message.get("toolCallId", ""),
+            "content": _compact(blocks),
+        }
         blocks = [result | {"is_error": True} if message.get("isError") else result]
     for call in message.get("toolCalls", ()):
         arguments = call["arguments"] if isinstance(call["arguments"], dict) else {}
         blocks.append({"type": "tool_use", "id": call["id"], "name": call["name"], "input": arguments})
-    if message.get("cache") and blocks:
-        marked.append(blocks[-1])
+    if message["cache"]:
+        blocks[-1] |= _CACHE_MARK
     return blocks
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fanfold.core.messages import Reply, Request
 from fanfold.core.settings import Limits
@@ -51,6 +51,10 @@ class Driver(ABC):
     """What `estimate_tokens` may give for all the texts of one request, if there are several."""
     has_logprobs: bool = False
     """Whether the option `logprobs` is sent. A server may still leave them out."""
+
+    def reasoning_room(self, options: Mapping[str, Any]) -> int:
+        """The tokens to add to a cap that the user did not choose, so that reasoning leaves room for an answer."""
+        return 0
 
     @property
     def batches(self) -> Batches | None:

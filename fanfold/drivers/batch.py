@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 import httpx
@@ -16,10 +17,8 @@ import httpx
 from fanfold.core.errors import DriverError
 from fanfold.core.messages import Reply, Request
 from fanfold.drivers import wire
+from fanfold.drivers.channel import Channel
 from fanfold.drivers.streams import lines
-
-if TYPE_CHECKING:
-    from fanfold.drivers.remote import RemoteDriver
 
 Item = tuple[str, bytes]
 """A custom id (1 to 64 of A-Z a-z 0-9 _ -, never used in another batch) and what `Driver.encode` made."""
@@ -28,6 +27,7 @@ _CLOCK_SKEW_SECONDS = 900
 _MOST_RESULT_BYTES = 2**36
 # At least a request's id, and what either API wraps around it and the body.
 _ENVELOPE_BYTES = 170
+_EMBEDDING = re.compile(rb'{"model":"(?:[^"\\]|\\.)*","input":')
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,20 @@ class Found:
 
 
 class Batches(ABC):
+    vendor: ClassVar[str]
     most_requests: int
     most_bytes: int
     _path: ClassVar[str]
     _after: ClassVar[str]
 
-    def __init__(self, driver: RemoteDriver) -> None:
-        self._driver = driver
+    def __init__(self, channel: Channel, read: Callable[[Any, Request], Reply], timeout: float) -> None:
+        self._channel, self._timeout = channel, timeout
+        self.read = read
+        """Makes a reply of the JSON that `responses` gives. May raise DriverError."""
+
+    def kind_of(self, body: bytes) -> str:
+        """Requests of different kinds cannot share a batch."""
+        return ""
 
     def size_of(self, body: bytes) -> int:
         """What a request adds to a batch's bytes, at most."""
@@ -116,9 +123,6 @@ class Batches(ABC):
     def responses(self, batch_id: str) -> AsyncGenerator[tuple[str, Any]]:
         """For each custom id of an ended batch, in any order: a DriverError, or the JSON to give to `read`."""
 
-    def read(self, response: Any, request: Request) -> Reply:
-        return self._driver.read_reply(response, request)
-
     async def results(
         self, batch_id: str, request_for: Callable[[str], Request]
     ) -> AsyncGenerator[tuple[str, Reply | DriverError]]:
@@ -165,19 +169,15 @@ class Batches(ABC):
             if not more:
                 return
 
-    async def _call(self, method: str, path: str, body: bytes | None = None, **form: Any) -> Any:
-        url, headers = self._driver.target(path)
-        if form:
-            del headers["content-type"]
+    async def _call(self, method: str, path: str, body: bytes = b"", content_type: str = "") -> Any:
         async with self._deadline():
-            response = await self._driver.open(httpx.Request(method, url, headers=headers, content=body, **form))
-            return await self._driver.read_json(response)
+            response = await self._channel.open(method, path, body, content_type=content_type)
+            return await self._channel.read_json(response)
 
     async def _lines(self, path: str) -> AsyncGenerator[Any]:
-        url, headers = self._driver.target(path)
         async with self._deadline():
-            response = await self._driver.open(httpx.Request("GET", url, headers=headers))
-        async with aclosing(response), aclosing(lines(self._driver.chunks(response, _MOST_RESULT_BYTES))) as arriving:
+            response = await self._channel.open("GET", path)
+        async with aclosing(response), aclosing(lines(self._channel.chunks(response, _MOST_RESULT_BYTES))) as arriving:
             while True:
                 async with self._deadline():
                     line = await anext(arriving, None)
@@ -191,10 +191,10 @@ class Batches(ABC):
     @asynccontextmanager
     async def _deadline(self) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(self._driver.timeout):
+            async with asyncio.timeout(self._timeout):
                 yield
         except TimeoutError:
-            message = f"The Batch API of {self._driver.name} was silent for {self._driver.timeout:g} s."
+            message = f"The Batch API of {self._channel.name} was silent for {self._timeout:g} s."
             raise DriverError(message, kind="timeout", unknown=True) from None
 
     @contextmanager
@@ -202,7 +202,7 @@ class Batches(ABC):
         try:
             yield
         except wire.MISSHAPEN:
-            message = f"The Batch API of {self._driver.name} sent a response that does not follow its protocol."
+            message = f"The Batch API of {self._channel.name} sent a response that does not follow its protocol."
             raise DriverError(message, kind="malformed", unknown=True) from None
 
 
@@ -211,18 +211,32 @@ def _not_run(kind: str) -> DriverError:
 
 
 class OpenAIBatches(Batches):
+    vendor = "openai"
     most_requests = 50_000
     most_bytes = 200_000_000
     _path = "/batches"
     _after = "after"
     _NOT_RUN: ClassVar[dict[str, str]] = {"batch_expired": "expired", "batch_cancelled": "cancelled"}
 
+    def kind_of(self, body: bytes) -> str:
+        """Its endpoint, told by the fields that each driver writes first."""
+        if body.startswith(b'{"input":'):
+            return "/v1/responses"
+        return "/v1/embeddings" if _EMBEDDING.match(body) else "/v1/chat/completions"
+
     async def submit(self, items: Sequence[Item], tag: str, *, embeddings: bool = False) -> str:
-        endpoint = "/v1/embeddings" if embeddings else "/v1/chat/completions"
+        endpoint, *others = {self.kind_of(body) for _, body in items} or {""}
+        if others:
+            message = (
+                f"{self._channel.name} takes tools only through Responses, and a batch cannot mix those queries with "
+                'others. Set `protocol = "responses"` for its provider in fanfold.toml, and run the job again.'
+            )
+            raise DriverError(message, fault="account", kind="setting")
         line = b'{"custom_id":%b,"method":"POST","url":"' + endpoint.encode() + b'","body":%b}\n'
         content = b"".join([line % (wire.dumps(custom_id), body) for custom_id, body in items])
         file = ("fanfold.jsonl", content, "application/jsonl")
-        uploaded = await self._call("POST", "/files", data={"purpose": "batch"}, files={"file": file})
+        form = httpx.Request("POST", "/files", data={"purpose": "batch"}, files={"file": file})
+        uploaded = await self._call("POST", "/files", form.read(), form.headers["content-type"])
         with self._understood():
             order = {"input_file_id": uploaded["id"], "endpoint": endpoint, "completion_window": "24h"}
         try:
@@ -261,9 +275,9 @@ class OpenAIBatches(Batches):
     def _response(self, line: Any) -> Any:
         if response := line.get("response"):
             status, body = response["status_code"], response.get("body")
-            return body if status == 200 else self._driver.failure(int(status), body or line, {})
+            return body if status == 200 else self._channel.failure(int(status), body or line, {})
         kind = self._NOT_RUN.get(wire.table(line, "error").get("code", ""))
-        return _not_run(kind) if kind else self._driver.failure(None, line, {})
+        return _not_run(kind) if kind else self._channel.failure(None, line, {})
 
     def _state(self, shown: Any) -> BatchState:
         status, counts = shown["status"], wire.table(shown, "request_counts")
@@ -271,7 +285,7 @@ class OpenAIBatches(Batches):
         error = None
         if status == "failed":
             first = (wire.table(shown, "errors").get("data") or [{"message": "the batch failed"}])[0]
-            error = self._driver.failure(400, first, {})
+            error = self._channel.failure(400, first, {})
         ended = status in ("completed", "failed", "expired", "cancelled")
         return BatchState(shown["id"], status, ended, total, succeeded, failed, error)
 
@@ -285,6 +299,7 @@ class OpenAIBatches(Batches):
 
 
 class AnthropicBatches(Batches):
+    vendor = "anthropic"
     most_requests = 100_000
     most_bytes = 256_000_000
     _path = "/v1/messages/batches"
@@ -327,7 +342,7 @@ class AnthropicBatches(Batches):
         if result["type"] == "succeeded":
             return result["message"]
         if result["type"] == "errored":
-            return self._driver.failure(None, result["error"], {})
+            return self._channel.failure(None, result["error"], {})
         return _not_run("cancelled" if result["type"] == "canceled" else "expired")
 
     def _state(self, shown: Any) -> BatchState:

@@ -55,31 +55,34 @@ _GARBLED_CODES = {"json_validate_failed", "tool_use_failed"}
 _WRONG_KEY_CODES = {"invalid_api_key", "ExpiredTokenException", "UnrecognizedClientException"}
 _WRONG_MODEL_WORDS = re.compile(
     "not a valid model|invalid model|model identifier is invalid|on-demand throughput isn.t supported"
+    "|location is not supported|unsupported countries|reached the end of its life"
 )
 _REFUSING_WORDS = re.compile(
     "not support|n.t support|unsupported|deprecated|unavailable|not permitted|not allowed|not enabled"
     "|unknown (name|param|field)"
     "|unrecognized|cannot both|is too large|maximum allowed|exceeds the model limit|invalid schema|requires --"
+    r"|only supported in|must be greater than .?thinking"
 )
 # How a provider spells what it refuses, and what the user wrote to have that sent. The first that matches counts.
 _SETTINGS = {
-    r"/v1/responses": 'Set `tools = "responses"` under `accepts` in {table}.',
+    r"v1/responses": 'Set `responses = "tools"`, or "always", under `accepts` in {table}.',
     r"invalid schema": 'Change `output.schema`, or set `structured = "json"` under {table}.',
     r"json_object": 'Set `structured = "prompt"` under {table}.',
-    r"response_?format|json_?schema|(output_?config|text)\.(text)?format": (
+    r"response_?format|json_?schema|(output_?config|text)\.(text)?format|outputconfig field|json mode": (
         'Set `structured = "json"` under {table}, or else "prompt".'
     ),
     r"thinking|reasoning[._]?effort|\beffort": (
         "Change or take out the option `reasoningEffort`, or set `thinking` under `accepts` in {table}."
     ),
-    r"cache_?(control|point|options|breakpoint)|prompt caching": "Set the option `promptCache` to false.",
+    r"cache_?(control|(break)?point|options)|prompt caching": "Set `cache_marks = false` under `accepts` in {table}.",
+    **{
+        spelling: f"Change or take out the option `{option}`, or set `sampling = false` under `accepts` in {{table}}."
+        for option, spelling in {"temperature": "temperature", "topP": r"\btop_?p\b", "topK": r"\btop_?k\b"}.items()
+    },
     r"max_tokens.*max_completion_tokens.? instead": "Set `max_tokens_field` under {table}.",
     **{
         spelling: f"Change or take out the option `{option}`."
         for option, spelling in {
-            "temperature": "temperature",
-            "topP": r"\btop_?p\b",
-            "topK": r"\btop_?k\b",
             "presencePenalty": "presence_?penalty",
             "frequencyPenalty": "frequency_?penalty",
             "seed": r"\bseed\b",
@@ -105,12 +108,9 @@ _STATUS_OF_CODE = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "overloaded_error": 529,
-    "invalid_image": 400,
-    "invalid_image_url": 400,
-    "invalid_image_format": 400,
-    "invalid_base64_image": 400,
-    "image_too_large": 400,
-    "image_parse_error": 400,
+    "data_residency_mismatch": 403,
+    "throttlingException": 429,
+    "validationException": 400,
 }
 
 
@@ -142,7 +142,8 @@ def read_complaint(status: int | None, body: Any, headers: Mapping[str, str]) ->
     codes = [code for code in named if isinstance(code, str)] + [headers.get("x-amzn-errortype", "").partition(":")[0]]
     if status is None:
         statuses = [int(code) for code in map(str, named) if re.fullmatch("[45][0-9][0-9]", code)]
-        status = next(iter(statuses + [_STATUS_OF_CODE[code] for code in codes if code in _STATUS_OF_CODE]), 500)
+        statuses += [_STATUS_OF_CODE[code] for code in codes if code in _STATUS_OF_CODE]
+        status = next(iter(statuses), 400 if any("image" in code for code in codes) else 500)
     delay = re.search(r'"retryDelay":"([0-9.]+)s"', whole)
     wait = _number(delay[1]) if delay else _asked_wait(headers)
     return Complaint(status, words, frozenset(codes), whole, str(error.get("param") or ""), wait)
@@ -216,7 +217,7 @@ def _is_daily_quota(complaint: Complaint) -> bool:
 
 def _refused_setting(complaint: Complaint) -> str:
     """What to change, if the complaint is about a setting and not about this row's content."""
-    words = complaint.words[:500].lower()
+    words = complaint.words[:500].lower().removeprefix("the model returned the following errors: ")
     if complaint.status not in (400, 422, 501) or re.match(r"messages|input|contents", complaint.param or words):
         return ""
     blamed = f"{complaint.param} {words}" if _REFUSING_WORDS.search(words) else complaint.param

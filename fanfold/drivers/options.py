@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fanfold.core.errors import InputError, suggest
+from fanfold.core.settings import EFFORTS
 
-_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _TOOL_KEYS = ("name", "description", "parameters", "strict")
 # Set behind fanfold's back, these would break the bill, the budget or the reading of the reply.
@@ -18,6 +18,12 @@ _NOT_EXTRA = {
     "messages": "`prompt`",
     "max_tokens": "the option maxTokens",
     "max_completion_tokens": "the option maxTokens",
+    "max_output_tokens": "the option maxTokens",
+    "generationConfig.maxOutputTokens": "the option maxTokens",
+    "inferenceConfig.maxTokens": "the option maxTokens",
+    "contents": "`prompt`",
+    "generationConfig.candidateCount": "a query for each answer",
+    "background": "--batch",
     "stream": "the option stream",
     "stream_options": "the option stream",
 }
@@ -53,7 +59,7 @@ _RULES: dict[str, _Rule] = {
     "frequencyPenalty": _number(-2, 2),
     "seed": _whole("a whole number", -math.inf),
     "stop": ("a text or a list of texts, none of them empty", _is_stop),
-    "reasoningEffort": (f"one of {', '.join(_EFFORTS)}", lambda value: value in _EFFORTS),
+    "reasoningEffort": (f"one of {', '.join(EFFORTS)}", lambda value: value in EFFORTS),
     "tools": ("a list of tools", lambda value: isinstance(value, list | tuple)),
     "toolChoice": ("auto, none, required or {name: TOOL}", _is_tool_choice),
     "parallelToolCalls": _FLAG,
@@ -83,9 +89,10 @@ def check_options(options: Mapping[str, Any]) -> None:
             raise InputError(f"query.{name} must be {wanted}.")
     for position, tool in enumerate(options.get("tools") or ()):
         _check_tool(tool, f"query.tools[{position}]")
-    for name in options.get("extra") or ():
-        if name in _NOT_EXTRA:
-            raise InputError(f"query.extra cannot set '{name}'. Use {_NOT_EXTRA[name]}.")
+    for field, value in (options.get("extra") or {}).items():
+        for name in (field, *(f"{field}.{inner}" for inner in (value if isinstance(value, Mapping) else ()))):
+            if name in _NOT_EXTRA:
+                raise InputError(f"query.extra cannot set '{name}'. Use {_NOT_EXTRA[name]}.")
 
 
 def _check_tool(tool: Any, place: str) -> None:
@@ -119,6 +126,11 @@ def chosen_tool(choice: Any) -> tuple[str, str | None]:
     if name := choice.get("function", choice).get("name"):
         return "tool", name
     return ("required" if choice["type"] == "any" else choice["type"]), None
+
+
+def stop_texts(options: Mapping[str, Any]) -> list[str]:
+    stop = options.get("stop") or []
+    return [stop] if isinstance(stop, str) else list(stop)
 
 
 def add_extra(body: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import contextlib
 import functools
+import ipaddress
 import os
 import socket
 import ssl
@@ -24,9 +26,10 @@ from fanfold.drivers.connection import Connection
 
 CONNECT_SECONDS = 15.0
 # Under the 5 s after which common servers hang up: a request sent as they do so could not be told from a billed one.
-_IDLE_SECONDS = 4.0
+IDLE_SECONDS = 4.0
 _PROBE_AFTER_SECONDS = 60
 _ADDRESS_SECONDS = 10.0
+_HANDSHAKE_SECONDS = 2.0
 _FRAMING_HEADERS = (b"host", b"content-length", b"transfer-encoding")
 
 
@@ -67,6 +70,8 @@ class Pool(httpx.AsyncBaseTransport):
         self._headers = functools.lru_cache(maxsize=256)(_write_headers)
         self._idle: dict[_Origin, deque[Connection]] = defaultdict(deque)
         self._addresses: dict[_Origin, tuple[float, asyncio.Task[Any]]] = {}
+        self._answering: set[_Origin] = set()
+        self._tls_checks: dict[_Origin, asyncio.Task[bool]] = {}
         self._tidying: asyncio.TimerHandle | None = None
         self._is_closed = False
 
@@ -77,7 +82,13 @@ class Pool(httpx.AsyncBaseTransport):
         length = b"content-length: %d\r\n" % len(body) if body or method == "POST" else b""
         connection = self._take_idle(route.origin) or await self._connect(route)
         head = b"%b %b%b%b\r\n" % (method.encode(), route.opening, headers, length)
-        incoming = await connection.request(head, body, expects_body=method != "HEAD")
+        try:
+            incoming = await connection.request(head, body, expects_body=method != "HEAD")
+        except (httpx.ReadError, httpx.RemoteProtocolError):
+            if await self._wants_tls(route):
+                raise HopelessConnect("that port speaks TLS, so its URL must start with https://") from None
+            raise
+        self._answering.add(route.origin)
         if method == "HEAD":
             connection.transport.abort()
         # Most responses arrive in one piece, which can be read without asynchronous generators.
@@ -98,7 +109,7 @@ class Pool(httpx.AsyncBaseTransport):
             raise httpx.UnsupportedProtocol("the URL must start with http:// or https://")
         origin, target, proxy, login = _Origin.of(url), url.raw_path, None, b""
         named = self._proxies.get(url.scheme) or self._proxies.get("all")
-        if named and not urllib.request.proxy_bypass(str(origin)):
+        if named and not _goes_direct(origin, self._proxies.get("no", "")):
             proxy, login = _read_proxy(named)
         if proxy and not origin.secure:
             return _Route(
@@ -112,7 +123,7 @@ class Pool(httpx.AsyncBaseTransport):
         idle = self._idle[origin]
         while idle:
             connection = idle.pop()
-            if time.monotonic() - connection.idle_since < _IDLE_SECONDS and not connection.transport.is_closing():
+            if time.monotonic() - connection.idle_since < IDLE_SECONDS and not connection.transport.is_closing():
                 return connection
             connection.transport.abort()
         return None
@@ -123,19 +134,19 @@ class Pool(httpx.AsyncBaseTransport):
         if self._is_closed:
             self._tidy()
         elif self._tidying is None:
-            self._tidying = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._tidy)
+            self._tidying = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._tidy)
 
     def _tidy(self) -> None:
         now = time.monotonic()
         for origin, idle in list(self._idle.items()):
-            while idle and (self._is_closed or now - idle[0].idle_since >= _IDLE_SECONDS):
+            while idle and (self._is_closed or now - idle[0].idle_since >= IDLE_SECONDS):
                 idle.popleft().transport.abort()
             if not idle:
                 del self._idle[origin]
         self._addresses = {origin: found for origin, found in self._addresses.items() if found[0] > now}
         if self._tidying:
             self._tidying.cancel()
-        self._tidying = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._tidy) if self._idle else None
+        self._tidying = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._tidy) if self._idle else None
 
     # New connections
 
@@ -153,15 +164,23 @@ class Pool(httpx.AsyncBaseTransport):
                 if route.proxy and route.origin.secure:
                     await self._tunnel(connection, route)
                 return connection
-        except ssl.SSLCertVerificationError as error:
-            advice = "SSL_CERT_FILE can name your own authority"
-            raise HopelessConnect(f"its certificate is not trusted ({error.verify_message}); {advice}") from None
         except TimeoutError:
             raise httpx.ConnectTimeout(f"no connection within {CONNECT_SECONDS:g} s") from None
         except (OSError, UnicodeError, httpx.ReadError, httpx.RemoteProtocolError) as error:
+            if hopeless := hopeless_tls(error):
+                raise hopeless from None
             if route.proxy:
                 raise httpx.ProxyError(f"the proxy at {route.proxy} cannot be reached") from None
             raise httpx.ConnectError(_cause(error)) from None
+
+    async def _wants_tls(self, route: _Route) -> bool:
+        """A TLS server hangs up on plain HTTP just as one that crashed does. A handshake tells them apart."""
+        origin = route.origin
+        if origin.secure or route.proxy or origin in self._answering:
+            return False
+        if origin not in self._tls_checks:
+            self._tls_checks[origin] = asyncio.create_task(_shakes_hands(origin))
+        return await asyncio.shield(self._tls_checks[origin])
 
     async def _open(self, peer: _Origin, origin: _Origin) -> Connection:
         tls, loop = self._tls if peer.secure else None, asyncio.get_running_loop()
@@ -197,6 +216,35 @@ class Pool(httpx.AsyncBaseTransport):
         connection.connection_made(secured)
 
 
+async def _shakes_hands(origin: _Origin) -> bool:
+    # With no authority loaded, being shown a certificate ends the handshake, and is proof enough.
+    context, loop = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), asyncio.get_running_loop()
+    try:
+        async with asyncio.timeout(_HANDSHAKE_SECONDS):
+            await loop.create_connection(asyncio.Protocol, origin.host, origin.port, ssl=context)
+    except OSError as error:
+        return isinstance(error, ssl.SSLCertVerificationError)
+    return True
+
+
+def hopeless_tls(error: BaseException | None) -> HopelessConnect | None:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        advice = "SSL_CERT_FILE can name your own authority"
+        return HopelessConnect(f"its certificate is not trusted ({error.verify_message}); {advice}")
+    if isinstance(error, ssl.SSLError) and error.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+        return HopelessConnect("that port does not speak TLS, so its URL must start with http://")
+    return None
+
+
+def _goes_direct(origin: _Origin, no_proxy: str) -> bool:
+    """Python's own reading of NO_PROXY knows neither ranges nor IPv6 addresses."""
+    for entry in no_proxy.split(","):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(origin.host) in ipaddress.ip_network(entry.strip(" []"), strict=False):
+                return True
+    return bool(urllib.request.proxy_bypass(str(origin)))
+
+
 def _write_headers(*headers: tuple[bytes, bytes]) -> bytes:
     lines = [b"%b: %b\r\n" % header for header in headers if header[0].lower() not in _FRAMING_HEADERS]
     written = b"".join(lines)
@@ -211,7 +259,9 @@ def _read_proxy(named: str) -> tuple[_Origin, bytes]:
     except httpx.InvalidURL:
         raise httpx.UnsupportedProtocol("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a URL") from None
     if url.scheme not in ("http", "https"):
-        raise httpx.UnsupportedProtocol(f"{url.scheme} proxies are not supported; name an HTTP proxy")
+        raise httpx.UnsupportedProtocol(
+            f'{url.scheme} proxies are not supported; name an HTTP proxy, or set `transport = "httpx"` for the provider'
+        )
     login = base64.b64encode(f"{url.username}:{url.password}".encode())
     return _Origin.of(url), b"proxy-authorization: Basic %b\r\n" % login if url.username else b""
 

@@ -34,8 +34,6 @@ _CHARGES = {
     "output_reasoning_mtok": "reasoning",
     "requests_kcount": "requests",
 }
-# A name says whose prices apply only for these: a server of one's own may well be called "mistral".
-_TRUSTED_NAMES = ("openai", "anthropic", "openrouter")
 
 Charges = dict[str, list[tuple[int, int]]]
 """For each charge, its steps: above so many input tokens, so many picodollars a million tokens (or 1,000 requests)."""
@@ -54,8 +52,8 @@ def picodollars(dollars: Decimal) -> int:
     return round(dollars * PICODOLLARS_PER_DOLLAR)
 
 
-def listed_entry(provider: str, server: str, model: str, now: float) -> Entry:
-    name = provider if provider in _TRUSTED_NAMES else ""
+def listed_entry(name: str, server: str, model: str, now: float) -> Entry:
+    """`name` is the provider's in the list, if that is known."""
     # Every listed provider is at an https URL, and a local port that changes must not make new entries.
     url = server if server.startswith("https://") else ""
     if not name and not url:
@@ -92,7 +90,8 @@ def look_up(provider_id: str, url: str, model: str, now: float) -> Entry:
     # On Azure `model` names a deployment, which may be called anything.
     if provider is None or provider.id == "azure":
         return unpriced
-    info = provider.find_model(model.removeprefix("models/"), all_providers=providers)
+    # An ARN of Bedrock's ends in the model's id.
+    info = provider.find_model(re.sub("^(models/|arn:.*/)", "", model), all_providers=providers)
     if info is None:
         return unpriced
     moment = datetime.fromtimestamp(now, UTC)

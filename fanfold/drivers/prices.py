@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from fanfold.core.messages import Reply, Request
 from fanfold.core.settings import Prices, ProviderSettings
 from fanfold.drivers.price_list import Charges, Entry, listed_entry, picodollars
+from fanfold.drivers.vendors import VENDORS, vendor_of
 
 # Allowances for input that a request's size in bytes does not bound.
 IMAGE_TOKENS = 12_000
@@ -47,6 +48,7 @@ class Pricer:
         self._own = own
         # Other servers send a field of the same name in units of their own.
         self._reports_cost = own is None and (provider == "openrouter" or urlsplit(server).hostname == "openrouter.ai")
+        self._kept_in_us = False
         self._entry = Entry(standard=None, variants=[], since=0, until=-math.inf)
         self._rates: dict[tuple[bool, Any, Any], list[_Rates]] = {}
         # Reading the price list can stall the event loop, which is better done before paid replies wait to be saved.
@@ -78,6 +80,8 @@ class Pricer:
             + usage.reasoning_tokens * rates.reasoning
             + rates.request
         )
+        if self._own is None and billing.get("inference_geo") == "us":
+            self._kept_in_us, total = True, _with_us_surcharge(total)
         return (total + rates.divisor // 2) // rates.divisor
 
     def worst_cost(self, request: Request, body: bytes, options: Mapping[str, Any], batch: bool) -> int | None:
@@ -87,6 +91,8 @@ class Pricer:
         if not steps:
             return None
         asked = {key: extra[key] for key in ("service_tier", "speed") if isinstance(extra.get(key), str)}
+        if isinstance(extra.get("serviceTier"), str):
+            asked["service_tier"] = extra["serviceTier"]
         steps = steps + self._steps(batch, asked or {"service_tier": "default"})
         tokens_in = len(body) + self._allowance(request, options)
         tokens_out = 0 if request.embed is not None else options.get("maxTokens") or _UNCAPPED_OUTPUT_TOKENS
@@ -102,6 +108,9 @@ class Pricer:
                     rates.input, rates.cache_read, rates.cache_write * writes, rates.cache_write_1h * for_an_hour
                 )
                 total = tokens_in * rate_in + tokens_out * max(rates.output, rates.reasoning) + rates.request
+                # A workspace may keep every request in the US, which only its replies reveal.
+                if self._kept_in_us or (self._own is None and extra.get("inference_geo") == "us"):
+                    total = _with_us_surcharge(total)
                 worst = max(worst, -(-total // rates.divisor))
         return worst
 
@@ -133,8 +142,15 @@ class Pricer:
         return steps
 
 
-def pricer_for(provider: str, model: str, config: ProviderSettings, server: str) -> Pricer:
-    return Pricer(model, own=config.prices_of(model), provider=provider, server=server)
+def _with_us_surcharge(total: int) -> int:
+    return total * 11 // 10
+
+
+def pricer_for(provider: str, protocol: str, model: str, config: ProviderSettings, server: str) -> Pricer:
+    # A name says whose prices apply only for these: a server of one's own may well be called "mistral".
+    vendor = VENDORS[protocol] if protocol in ("vertex", "bedrock") else vendor_of(provider, protocol)
+    listed_as = vendor.listed_as if vendor else provider if provider == "openrouter" else ""
+    return Pricer(model, own=config.prices_of(model), provider=listed_as, server=server)
 
 
 def _own_entry(prices: Prices) -> Entry:

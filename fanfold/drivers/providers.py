@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from fanfold.core.errors import InputError, suggest
 from fanfold.core.settings import ProviderSettings, Settings
-from fanfold.drivers.access import VENDOR_URLS, configured_servers, parse_server
+from fanfold.drivers.access import configured_servers, parse_server
 from fanfold.drivers.base import Driver
 from fanfold.drivers.echo import EchoDriver
 from fanfold.drivers.prices import pricer_for
+from fanfold.drivers.protocols import opener_of
+from fanfold.drivers.vendors import CLOUDS, VENDORS, protocol_of
 
-_LIKELY_PROVIDERS = {"gpt": "openai", "o1": "openai", "o3": "openai", "o4": "openai", "claude": "anthropic"}
+_LIKELY_PROVIDERS = dict.fromkeys(("gpt", "o1", "o3", "o4"), "openai") | {"claude": "anthropic", "gemini": "gemini"}
 
 
 def check_model_name(name: str) -> None:
@@ -38,13 +40,8 @@ def open_driver(name: str, settings: Settings, *, base_url: str | None = None, a
 
         return LocalDriver(model, settings.providers.get("local"))
     config = _config(provider, settings)
-    if (config.protocol or provider) == "anthropic":
-        from fanfold.drivers.anthropic import AnthropicDriver
-
-        return AnthropicDriver(model, api_key=api_key, base_url=base_url, provider=provider, settings=config)
-    from fanfold.drivers.openai import OpenAIDriver
-
-    return OpenAIDriver(model, api_key=api_key, base_url=base_url, provider=provider, settings=config)
+    opener = opener_of(protocol_of(provider, config), provider)
+    return opener(model, api_key=api_key, base_url=base_url, provider=provider, settings=config)
 
 
 def provider_for_url(url: str, settings: Settings) -> str | None:
@@ -53,10 +50,10 @@ def provider_for_url(url: str, settings: Settings) -> str | None:
         wanted = parse_server(url, "The URL").base
     except InputError:
         return None
-    for provider in dict.fromkeys([*settings.providers, *VENDOR_URLS]):
+    for provider in dict.fromkeys([*settings.providers, "openai", "anthropic"]):
         config = _config(provider, settings)
-        if (config.base_url or provider in VENDOR_URLS) and any(
-            server.base == wanted for server in configured_servers(provider, config)
+        if (config.base_url or (provider in VENDORS and provider not in CLOUDS)) and any(
+            server.base == wanted for server in configured_servers(provider, protocol_of(provider, config), config)
         ):
             return provider
     return None
@@ -68,12 +65,15 @@ def is_priced(name: str, settings: Settings) -> bool:
     provider, _, model = name.partition("/")
     if name == "echo" or _in_process(provider, settings):
         return True
-    if provider not in settings.providers and provider not in VENDOR_URLS:
+    if provider not in settings.providers and provider not in VENDORS:
         return False
     config = _config(provider, settings)
     if config.prices_of(model):
         return True
-    return pricer_for(provider, model, config, configured_servers(provider, config)[0].base).priced
+    protocol = protocol_of(provider, config)
+    # The list has one price for all of Bedrock's regions, and only the workers may know which it is.
+    server = "" if protocol == "bedrock" else configured_servers(provider, protocol, config)[0].base
+    return pricer_for(provider, protocol, model, config, server).priced
 
 
 def _in_process(provider: str, settings: Settings) -> bool:
@@ -82,9 +82,9 @@ def _in_process(provider: str, settings: Settings) -> bool:
 
 
 def _config(provider: str, settings: Settings) -> ProviderSettings:
-    if provider in settings.providers or provider in VENDOR_URLS:
+    if provider in settings.providers or provider in VENDORS:
         return settings.providers.get(provider) or ProviderSettings()
-    known = dict.fromkeys([*VENDOR_URLS, "local", *settings.providers])
+    known = dict.fromkeys([*VENDORS, "local", *settings.providers])
     raise InputError(
         f"Unknown provider '{provider}'.{suggest(provider, known)} The providers are {', '.join(known)}. "
         f"To add it, give its base_url under [providers.{provider}] in fanfold.toml."

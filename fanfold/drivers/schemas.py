@@ -45,10 +45,28 @@ class Dialect:
     bounds: frozenset[str]
     formats: frozenset[str]
     most: Mapping[str, int]
+    patterns: bool = True
+    takes_loose: bool = False
+    """Whether a schema that cannot be made strict may still be sent as a schema."""
 
 
-OPENAI = Dialect(True, True, _BOUNDS, _FORMATS, {"properties": 5000, "depth": 10, "enum": 1000, "characters": 120_000})
+OPENAI = Dialect(
+    True,
+    True,
+    _BOUNDS,
+    _FORMATS,
+    {"properties": 5000, "depth": 10, "enum": 1000, "characters": 120_000},
+    takes_loose=True,
+)
 ANTHROPIC = Dialect(False, False, frozenset(), _FORMATS | {"uri"}, {"optional": 24, "unions": 16})
+GEMINI = Dialect(
+    False,
+    False,
+    frozenset({"minimum", "maximum", "minItems", "maxItems"}),
+    frozenset({"date-time", "date", "time"}),
+    {},
+    patterns=False,
+)
 
 
 @dataclass(frozen=True)
@@ -203,7 +221,7 @@ class _Rewriter:
         if key == "format":
             return value in self._dialect.formats
         if key == "pattern":
-            return not _HARD_PATTERN.search(value)
+            return self._dialect.patterns and not _HARD_PATTERN.search(value)
         return key in self._dialect.bounds or (key == "minItems" and value in (0, 1))
 
     def _reference(self, reference: str, depth: int) -> Schema:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import pkgutil
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,22 +13,24 @@ if TYPE_CHECKING:
     import httpx
 
     from fanfold.drivers.pool import Pool
+    from fanfold.drivers.stock import Stock
 
-_pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+_KINDS = {"fanfold": "fanfold.drivers.pool:Pool", "httpx": "fanfold.drivers.stock:Stock"}
+_pools: dict[asyncio.AbstractEventLoop, dict[str, Pool | Stock]] = {}
 _users: Counter[asyncio.AbstractEventLoop] = Counter()
 
 
-def shared_transport() -> httpx.AsyncBaseTransport:
+def shared_transport(kind: str = "fanfold") -> httpx.AsyncBaseTransport:
     """The running loop's transport. It follows no redirects and keeps no cookies. Use it within `pool_in_use`."""
     loop = asyncio.get_running_loop()
-    pool = _pools.get(loop)
-    if pool is None:
-        from fanfold.drivers.pool import Pool
-
+    if loop not in _pools:
         for ended in [other for other in list(_pools) if other.is_closed()]:
             _pools.pop(ended, None)
-        pool = _pools[loop] = Pool()
-    return pool
+        _pools[loop] = {}
+    pools = _pools[loop]
+    if kind not in pools:
+        pools[kind] = pkgutil.resolve_name(_KINDS[kind])()
+    return pools[kind]
 
 
 @asynccontextmanager
@@ -46,5 +49,5 @@ async def close_unused_pool() -> None:
     loop = asyncio.get_running_loop()
     if not _users[loop]:
         del _users[loop]
-        if pool := _pools.pop(loop, None):
+        for pool in _pools.pop(loop, {}).values():
             await pool.close_connections()

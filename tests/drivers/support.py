@@ -10,6 +10,10 @@ from fanfold.core.messages import Request
 from fanfold.drivers.base import Call
 
 KEY = "secret-0123456789"
+EVERY_PROTOCOL = [
+    *("openai/test", "responses/test", "anthropic/test", "gemini/test"),
+    *("vertex/gemini-test", "vertex/claude-test", "bedrock/us.anthropic.claude-test-v1:0"),
+]
 USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
 
 

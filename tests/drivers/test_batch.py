@@ -12,6 +12,11 @@ from fanfold.drivers.openai import OpenAIDriver
 from tests.drivers.support import request_of
 
 
+@pytest.fixture(params=["openai/test", "responses/test", "anthropic/test"])
+def driver(request, reach):
+    return reach(request.param, batch=True)
+
+
 def requests_of(count, prefix="r", **options):
     return {f"{prefix}{n}": request_of(f"Row <<{prefix}{n}>> \u2028", **options) for n in range(count)}
 
@@ -59,7 +64,7 @@ async def test_a_batch_whose_id_was_lost_is_found_among_others(driver, loopback)
     submitting.cancel()
     loopback.release_batch_creation()
     running = await driver.batches.find("mine", requests, began)
-    assert running.confirmed == (driver.protocol == "openai")
+    assert running.confirmed == (driver.protocol != "anthropic")
     assert await driver.batches.find("mine", requests, began, known=[running.id]) is None
     await submit(driver, requests_of(2, "other"))
     await asyncio.gather(*(submit(driver, requests_of(1, f"o{n}-")) for n in range(101)))

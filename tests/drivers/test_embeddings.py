@@ -3,6 +3,29 @@ import pytest
 from fanfold.drivers.echo import EchoDriver
 from fanfold.drivers.openai import OpenAIDriver
 from tests.drivers.support import USAGE, ask, failure
+from tests.provider.calls import vector_of
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("responses/e", "gemini/gemini-embedding-2", "vertex/gemini-embedding-2", "vertex/text-embedding-005"),
+        *("bedrock/amazon.titan-embed-text-v2:0", "bedrock/cohere.embed-v4:0", "bedrock/cohere.embed-english-v3"),
+    ],
+)
+async def test_each_protocol_embeds_as_many_texts_as_it_says_and_is_billed_for_them(reach, loopback, name):
+    driver = reach(name)
+    texts = [f"text {number}" for number in range(driver.most_embedded)]
+    reply = await ask(driver, [], embed=texts, dimensions=12)
+    assert reply.embeddings == [vector_of(text, 12) for text in texts]
+    assert reply.usage.to_json() == loopback.bill().usage
+
+
+@pytest.mark.parametrize("name", ["anthropic/m", "vertex/claude-m", "bedrock/m", "bedrock/amazon.titan-embed-text-v1"])
+async def test_texts_that_a_model_cannot_embed_are_not_sent(reach, loopback, name):
+    assert reach(name).most_embedded < 2
+    assert (await failure(reach(name), [], embed=["a", "b"])).kind == "unsupported"
+    assert loopback.bill().requests == 0
 
 
 @pytest.mark.parametrize("extra", [{}, {"encoding_format": "base64"}])

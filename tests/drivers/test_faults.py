@@ -10,12 +10,16 @@ from hypothesis import strategies as st
 from fanfold.core.errors import DriverError
 from fanfold.core.messages import RateLimits
 from fanfold.core.usage import Usage
-from fanfold.drivers.anthropic import AnthropicDriver
+from fanfold.drivers.anthropic import AnthropicDriver, AnthropicStream
+from fanfold.drivers.bedrock import BedrockDriver, BedrockStream
+from fanfold.drivers.chat import ChatStream
 from fanfold.drivers.faults import LONGEST_WAIT_SECONDS
+from fanfold.drivers.gemini import GeminiDriver, GeminiStream
 from fanfold.drivers.openai import OpenAIDriver
-from fanfold.drivers.streams import AnthropicStream, OpenAIStream
+from fanfold.drivers.responses import ResponsesDriver, ResponsesStream
 from fanfold.drivers.wire import MISSHAPEN, dumps
 from tests.drivers.support import KEY, USAGE, ask, completion, failure, request_of
+from tests.provider.bedrock_protocol import frame
 
 
 def error(message="No.", **fields):
@@ -27,7 +31,7 @@ def quota(name):
 
 
 def retry_after(headers):
-    return OpenAIDriver("m", api_key=KEY).failure(429, error(), headers).retry_after
+    return OpenAIDriver("m", api_key=KEY).channel.failure(429, error(), headers).retry_after
 
 
 CASES = [
@@ -98,11 +102,11 @@ async def test_an_http_error_is_classed_by_its_body_first_and_costs_nothing(stub
         ("no_credit", "account", "credit"),
     ],
 )
-async def test_both_protocols_errors_mean_the_same(driver, loopback, given_fault, fault, kind):
+async def test_all_protocols_errors_mean_the_same(driver, loopback, given_fault, fault, kind):
     loopback.configure(faults={given_fault: 1})
     raised = await failure(driver)
     assert (raised.fault, raised.kind) == (fault, kind)
-    assert raised.retry_after == (1 if fault == "rate-limit" else None)
+    assert raised.retry_after == (1 if fault == "rate-limit" and driver.protocol != "bedrock" else None)
 
 
 async def test_an_error_inside_a_200_is_classed_by_its_code(stub):
@@ -154,6 +158,7 @@ def test_a_wait_hint_may_be_a_date(monkeypatch):
     assert retry_after({"retry-after": email.utils.formatdate(1e9 + 30, usegmt=True)}) == 30
 
 
+@pytest.mark.parametrize("driver", ["openai/test", "responses/test", "anthropic/test"], indirect=True)
 async def test_limit_headers_come_with_replies_and_errors(driver, loopback):
     assert (await ask(driver)).limits is None
     loopback.configure(rpm=60_000, tpm=9_000_000)
@@ -170,7 +175,7 @@ async def test_a_limit_header_that_means_nothing_is_ignored(stub):
 
 
 @pytest.mark.parametrize("body", [b"", b"<html>", b"[]", b"null", b'{"choices": []}', b"[" * 100_000], ids=range(6))
-@pytest.mark.parametrize("kind", [OpenAIDriver, AnthropicDriver])
+@pytest.mark.parametrize("kind", [OpenAIDriver, ResponsesDriver, AnthropicDriver, GeminiDriver, BedrockDriver])
 async def test_a_200_that_is_no_reply_has_unknown_usage(stub, kind, body):
     stub.answer(body)
     raised = await failure(kind("m", base_url=stub.url))
@@ -190,6 +195,39 @@ WHOLE = {
         service_tier="default",
         error=None,
     ),
+    ResponsesDriver: {
+        "status": "completed",
+        "output": [
+            {"type": "reasoning", "summary": [{"text": "t"}]},
+            {"type": "message", "content": [{"type": "output_text", "text": "{}", "logprobs": [{"token": "a"}]}]},
+            {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
+        ],
+        "usage": {"input_tokens": 7, "output_tokens": 3, "input_tokens_details": {"cached_tokens": 1}},
+    },
+    GeminiDriver: {
+        "candidates": [
+            {
+                "content": {"parts": [{"text": "t", "thought": True}, {"text": "{}"}, {"functionCall": {"name": "f"}}]},
+                "finishReason": "STOP",
+                "logprobsResult": {"chosenCandidates": [{"token": "a"}], "topCandidates": [{"candidates": []}]},
+            }
+        ],
+        "promptFeedback": {"blockReason": None},
+        "usageMetadata": {"promptTokenCount": 7, "candidatesTokenCount": 3, "cachedContentTokenCount": 1},
+    },
+    BedrockDriver: {
+        "output": {
+            "message": {
+                "content": [
+                    {"reasoningContent": {"reasoningText": {"text": "t"}}},
+                    {"text": "{}"},
+                    {"toolUse": {"toolUseId": "c", "name": "f", "input": {}}},
+                ]
+            }
+        },
+        "stopReason": "tool_use",
+        "usage": {"inputTokens": 7, "outputTokens": 3, "cacheDetails": [{"ttl": "1h", "inputTokens": 0}]},
+    },
     AnthropicDriver: {
         "content": [
             {"type": "thinking", "thinking": "t"},
@@ -215,10 +253,10 @@ def damage(data, value):
 
 
 @pytest.mark.parametrize("kind", WHOLE)
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(derandomize=True, deadline=None, max_examples=200)
 @given(data=st.data())
 def test_damage_anywhere_in_a_reply_keeps_its_usage_and_raises_only_a_driver_error(kind, data):
-    driver = kind("m", api_key=KEY, settings={"prices": {"input": 1, "output": 1}})
+    driver = kind("m", base_url="http://127.0.0.1", settings={"prices": {"input": 1, "output": 1}})
     response = copy.deepcopy(WHOLE[kind])
     path = damage(data, response)
     try:
@@ -228,14 +266,29 @@ def test_damage_anywhere_in_a_reply_keeps_its_usage_and_raises_only_a_driver_err
     except DriverError as raised:
         result = raised
         assert raised.unknown == (raised.usage is None)
-    if path[0] != "usage":
+    if not path[0].startswith("usage"):
         assert result.usage.total_tokens == 10
 
 
 EVENTS = {
-    OpenAIStream: [
+    ChatStream: [
         {"choices": [{"index": 0, "delta": {"content": "a", "tool_calls": [{"index": 0, **CALL}]}}]},
         {"choices": [{"delta": {"reasoning_details": [{}]}, "finish_reason": "stop"}], "usage": USAGE},
+    ],
+    ResponsesStream: [
+        {"type": "response.output_text.delta", "delta": "a"},
+        {"type": "response.output_item.done", "item": {"type": "message"}},
+        {"type": "response.completed", "response": {"output": []}},
+    ],
+    GeminiStream: [
+        {"candidates": [{"content": {"parts": [{"text": "a"}]}, "logprobsResult": {"chosenCandidates": [{}]}}]},
+        {"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"promptTokenCount": 1}},
+    ],
+    BedrockStream: [
+        {"name": "contentBlockStart", "event": {"contentBlockIndex": 0, "start": {"toolUse": {"name": "f"}}}},
+        {"name": "contentBlockDelta", "event": {"contentBlockIndex": 0, "delta": {"toolUse": {"input": "{}"}}}},
+        {"name": "contentBlockDelta", "event": {"contentBlockIndex": 1, "delta": {"text": "a"}}},
+        {"name": "messageStop", "event": {"stopReason": "tool_use"}},
     ],
     AnthropicStream: [
         {"type": "message_start", "message": {"usage": {"input_tokens": 1}}},
@@ -253,7 +306,7 @@ def test_a_damaged_stream_is_refused_as_it_comes_or_adds_up(kind, data):
     events, stream = copy.deepcopy(EVENTS[kind]), kind()
     damage(data, events)
     try:
-        texts = [stream.add(dumps(event)) for event in events]
+        texts = [stream.add(frame("event", **event) if kind is BedrockStream else dumps(event)) for event in events]
     except MISSHAPEN:
         return
     assert all(type(text) is str for text in texts)

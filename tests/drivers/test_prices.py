@@ -49,6 +49,24 @@ async def test_a_cached_request_costs_exactly_what_the_price_list_says(loopback,
     assert driver.cost(reply, batch=True) == picodollars("0.0271995")
 
 
+@pytest.mark.parametrize(
+    ("name", "listed_as"),
+    [
+        ("gemini/gemini-3.8-flash", "google"),
+        ("vertex/gemini-3.8-flash", "google"),
+        ("vertex/claude-sonnet-5-5", "google"),
+        ("bedrock/us.anthropic.claude-sonnet-5-5", "aws"),
+        ("bedrock/arn:aws:bedrock:eu-west-1:1:inference-profile/global.anthropic.claude-sonnet-5-5", "aws"),
+    ],
+)
+async def test_a_clouds_model_costs_what_the_list_says(reach, loopback, name, listed_as):
+    assert is_priced(name, Settings())
+    loopback.configure(usage={"input": 30, "cache_read": 2000, "output": 550, "reasoning": 50})
+    driver, usage = reach(name), genai_prices.Usage(input_tokens=2030, cache_read_tokens=2000, output_tokens=550)
+    listed = genai_prices.calc_price(usage, name.rpartition("/")[2], provider_id=listed_as)
+    assert driver.cost(await ask(driver)) == picodollars(listed.total_price)
+
+
 def test_an_hours_cache_write_has_its_own_price():
     driver = AnthropicDriver("m", api_key=KEY, settings={"prices": PRICES})
     usage = {"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 30}

@@ -1,15 +1,25 @@
 import base64
+import json
 from pathlib import Path
 
 import pytest
 
 from fanfold.core.errors import InputError
-from fanfold.core.settings import Limits, ModelSettings, Prices, ProviderSettings, Settings, Webhook, load_settings
+from fanfold.core.settings import (
+    Accepts,
+    Limits,
+    ModelSettings,
+    Prices,
+    ProviderSettings,
+    Settings,
+    Webhook,
+    load_settings,
+)
 from fanfold.drivers.anthropic import AnthropicDriver
 from fanfold.drivers.openai import OpenAIDriver
 from fanfold.drivers.options import OPTION_NAMES, check_options
 from fanfold.drivers.providers import check_model_name, is_priced, open_driver, provider_for_url
-from tests.drivers.support import KEY, Stub, ask
+from tests.drivers.support import KEY, Stub, ask, request_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -83,6 +93,104 @@ def test_a_models_limits_lie_over_its_providers():
     driver = open_driver("own/m", settings)
     assert (type(driver), driver.limits, driver.timeout) == (AnthropicDriver, Limits(rpm=1, tpm=6), 7)
     assert open_driver("own/other", settings).limits == Limits(rpm=5, tpm=6)
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "variables", "url"),
+    [
+        ("gemini/m", {"rpm": 1}, {}, "https://generativelanguage.googleapis.com/v1beta/models/m:generateContent"),
+        ("gemini/m", {"base_url": "http://a/v1beta/openai"}, {}, "http://a/v1beta/openai/chat/completions"),
+        ("own/m", {"protocol": "gemini", "base_url": "http://a/v1"}, {}, "http://a/v1/models/m:generateContent"),
+        (
+            "vertex/m",
+            {"project": "p"},
+            {},
+            "https://aiplatform.googleapis.com/v1beta1/projects/p/locations/global/publishers/google/models/m:generateContent",
+        ),
+        (
+            "vertex/claude-m@1",
+            {"region": "eu"},
+            {"GOOGLE_CLOUD_PROJECT": "p"},
+            "https://aiplatform.eu.rep.googleapis.com/v1/projects/p/locations/eu/publishers/anthropic/models/claude-m@1:rawPredict",
+        ),
+        (
+            "own/endpoints/7",
+            {"protocol": "vertex", "project": "p"},
+            {"GOOGLE_CLOUD_LOCATION": "us-east5"},
+            "https://us-east5-aiplatform.googleapis.com/v1beta1/projects/p/locations/us-east5/endpoints/7:generateContent",
+        ),
+        (
+            "bedrock/arn:aws:bedrock:a:1:inference-profile/m",
+            {},
+            {"AWS_DEFAULT_REGION": "us-east-1"},
+            "https://bedrock-runtime.us-east-1.amazonaws.com/model/arn%3Aaws%3Abedrock%3Aa%3A1%3Ainference-profile%2Fm/converse",
+        ),
+        ("bedrock/m", {"base_url": "http://a/v1"}, {}, "http://a/v1/chat/completions"),
+        ("bedrock/m", {"base_url": "http://a", "region": "r"}, {}, "http://a/model/m/converse"),
+    ],
+)
+def test_a_cloud_is_where_its_sdk_looks_unless_a_table_gives_its_name_to_a_url(
+    monkeypatch, name, table, variables, url
+):
+    for variable, value in {"GEMINI_API_KEY": KEY, **variables}.items():
+        monkeypatch.setenv(variable, value)
+    driver = open_driver(name, Settings(providers={name.partition("/")[0]: table}))
+    assert driver.servers[0] + driver._path(request_of(), streaming=False) == url
+    assert driver.batches is None
+
+
+async def test_a_table_that_takes_a_clouds_name_gets_none_of_its_keys(stub, reach):
+    for name in ("gemini", "bedrock"):
+        await ask(reach(f"{name}/m", base_url=stub.url))
+    assert len(stub.heads) == 2 and KEY not in str(stub.heads)
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "variables", "words"),
+    [
+        ("gemini/m", {}, {}, "GOOGLE_API_KEY or GEMINI_API_KEY"),
+        ("vertex/m", {}, {}, "Set GOOGLE_CLOUD_PROJECT"),
+        ("bedrock/m", {}, {}, "Set AWS_REGION"),
+        ("bedrock/m", {}, {"AWS_REGION": "a.b/"}, "only lower-case"),
+        ("bedrock/m", {"region": "r", "batch": True}, {}, "no --batch yet"),
+        ("own/m", {"protocol": "gemni"}, {}, "Did you mean 'gemini'"),
+        ("openai/m", {"key_env": "A", "key_command": "b"}, {}, "not both"),
+    ],
+)
+def test_a_provider_that_lacks_something_says_what(monkeypatch, name, table, variables, words):
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, value)
+    with pytest.raises(InputError, match=words):
+        open_driver(name, Settings(providers={name.partition("/")[0]: table}))
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "extra"),
+    [
+        ("bedrock/m", {}, "aws"),
+        ("vertex/m", {"key_env": None}, "google"),
+        ("openai/m", {"transport": "httpx"}, "httpx"),
+    ],
+)
+async def test_a_missing_extra_is_named(reach, monkeypatch, name, table, extra):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(InputError, match=rf'pip install "\.\[{extra}\]"'):
+        reach(name, **table)
+
+
+def test_a_plug_in_adds_a_protocol(embedded):
+    plugin = """
+import fanfold
+@fanfold.protocol("shouting")
+class Shouting(fanfold.OpenAIDriver):
+    async def send(self, call):
+        reply = await super().send(call)
+        reply.content = reply.content.upper()
+        return reply
+"""
+    table = {"protocol": "shouting", "base_url": embedded.provider.openai_url, "key_env": "OPENAI_API_KEY"}
+    embedded.set(plugins=embedded.write("shouting.py", plugin), providers=json.dumps({"own": table}))
+    assert "<<DOC-0>>" in embedded.fanfold("run", embedded.job(model="own/m"), embedded.rows(1)).stdout
 
 
 def test_a_server_of_ones_own_may_be_called_local():
@@ -189,14 +297,18 @@ def test_the_example_settings_load_and_each_provider_opens(monkeypatch, tmp_path
     (tmp_path / "fanfold.toml").write_text(text, encoding="utf-8")
     monkeypatch.setenv("FANFOLD_CONFIG", str(tmp_path / "fanfold.toml"))
     settings = load_settings()
-    assert settings.providers.keys() >= {"vllm", "ollama", "llamacpp", "openrouter", "gemini", "azure"}
+    assert settings.providers.keys() >= {"vllm", "ollama", "llamacpp", "openrouter", "bedrock", "azure"}
     for name, config in settings.providers.items():
         monkeypatch.setenv(config.key_env or f"{name.upper()}_API_KEY", KEY)
+        monkeypatch.setenv("AWS_REGION", "eu-west-1")
+        monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "mine")
         assert name == "local" or open_driver(f"{name}/m", settings).name == f"{name}/m"
     assert is_priced("vllm/m", settings)
 
 
 def test_the_example_shows_every_provider_setting():
     text = (ROOT / "config/fanfold.toml").read_text(encoding="utf-8")
-    names = {name for table in (ProviderSettings, ModelSettings, Prices, Webhook) for name in table.model_fields}
+    names = {
+        name for table in (ProviderSettings, ModelSettings, Accepts, Prices, Webhook) for name in table.model_fields
+    }
     assert [name for name in names if f"{name} =" not in text and f".{name}." not in text] == []

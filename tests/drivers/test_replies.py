@@ -1,4 +1,4 @@
-"""Both protocols against the loopback provider, which refuses what the real services refuse."""
+"""Each protocol against the loopback provider, which refuses what the real services refuse."""
 
 import asyncio
 import base64
@@ -9,6 +9,7 @@ import pytest
 from fanfold.core.errors import DriverError
 from fanfold.core.usage import NO_USAGE, Usage
 from fanfold.drivers.base import ANTHROPIC_MAX_TOKENS
+from fanfold.drivers.gemini import GeminiDriver
 from fanfold.drivers.openai import OpenAIDriver
 from tests.drivers.support import KEY, ask, body_of, completion, failure, user
 
@@ -28,7 +29,9 @@ async def test_usage_equals_the_bill_with_unusable_replies_included(driver, loop
 @either_way
 async def test_cached_and_reasoning_tokens_are_parts_of_the_totals(driver, loopback, stream):
     loopback.configure(usage={"input": 3, "cache_read": 20, "cache_write": 100, "output": 50, "reasoning": 8})
-    assert (await ask(driver, stream=stream)).usage == Usage(123, 50, 20, 100, 8)
+    # Gemini does not count writes to its cache apart, nor Bedrock reasoning.
+    written, reasoning = 0 if isinstance(driver, GeminiDriver) else 100, 0 if driver.protocol == "bedrock" else 8
+    assert (await ask(driver, stream=stream)).usage == Usage(123, 50, 20, written, reasoning)
 
 
 async def test_a_stream_gives_its_text_in_pieces(driver, loopback):
@@ -167,7 +170,6 @@ async def test_a_server_that_will_not_stream_still_gives_its_text(stub):
     [
         ("stop_sequence", "stop"),
         ("pause_turn", "pause"),
-        ("model_context_window_exceeded", "length"),
         ("schema_enforcement_failed", "error"),
         ("max_tokens", "length"),
     ],
@@ -271,7 +273,7 @@ async def test_too_few_embeddings_are_an_error_that_keeps_its_usage(stub):
 
 async def test_the_whole_response_is_kept_only_on_request(driver):
     assert (await ask(driver)).raw is None
-    assert (await ask(driver, keep_raw=True)).raw["model"] == "test"
+    assert (await ask(driver, keep_raw=True)).raw.keys() & {"usage", "usageMetadata"}
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -72,7 +72,8 @@ async def test_a_schema_is_enforced_and_the_answer_fits_the_original(driver, loo
     jsonschema_rs.validate(schema, json.loads(reply.content))
     assert schema == STRICT[name]
     body = loopback.requests()[0].body
-    assert "output_config" in body or body["response_format"]["json_schema"]["strict"]
+    asked = body.get("response_format", {}).get("json_schema") or body.get("text", {}).get("format")
+    assert asked["strict"] if asked else "JSON Schema" not in loopback.requests()[0].prompt
 
 
 @pytest.mark.parametrize("name", LOOSE)

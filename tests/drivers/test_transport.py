@@ -7,18 +7,39 @@ import ssl
 import subprocess
 import sys
 
+import h2.config
+import h2.connection
+import h2.events
 import httpx
 import pytest
 import trustme
 
 from fanfold.core.errors import DriverError
 from fanfold.drivers.openai import OpenAIDriver
+from fanfold.drivers.pool import Pool
 from fanfold.drivers.transport import pool_in_use, shared_transport
-from tests.drivers.support import KEY, Stub, ask, completion, failure
+from tests.drivers.support import KEY, Stub, ask, completion, failure, request_of
 
 
-def at(url):
-    return OpenAIDriver("m", api_key=KEY, base_url=url)
+def at(url, **settings):
+    return OpenAIDriver("m", api_key=KEY, base_url=url, settings=settings)
+
+
+def certified(authority_file):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(authority_file)
+    return context
+
+
+async def relay(reader, writer, port):
+    async def copy(reader, writer):
+        while data := await reader.read(65536):
+            writer.write(data)
+        writer.close()
+
+    far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+    await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer), return_exceptions=True)
 
 
 @pytest.fixture
@@ -30,10 +51,7 @@ def closed_url():
 
 @pytest.fixture
 async def secure(pool, tmp_path):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    async with Stub(context) as stub:
+    async with Stub(certified(tmp_path / "authority.pem")) as stub:
         stub.authority = str(tmp_path / "authority.pem")
         yield stub
 
@@ -60,7 +78,8 @@ async def test_a_handshake_that_never_ends_is_a_failed_connect(stub, monkeypatch
         b"HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\ncontent-length: 2\r\n\r\n{}",
     ],
 )
-async def test_a_broken_connection_is_unknown_and_not_tried_again_unseen(stub, raw):
+async def test_a_broken_connection_is_unknown_and_not_tried_again_unseen(stub, raw, monkeypatch):
+    monkeypatch.setattr("fanfold.drivers.pool._HANDSHAKE_SECONDS", 0.05)
     stub.send(raw, then_close=True)
     error = await failure(at(stub.url))
     assert (error.fault, error.kind, error.unknown, len(stub.heads)) == ("transient", "connection", True, 1)
@@ -99,7 +118,8 @@ async def test_bytes_after_a_response_are_never_taken_for_the_next_one(stub):
     assert [(await ask(at(stub.url))).content for _ in range(2)] == ["own", "own"]
 
 
-async def test_endless_headers_are_given_up(stub):
+async def test_endless_headers_are_given_up(stub, monkeypatch):
+    monkeypatch.setattr("fanfold.drivers.pool._HANDSHAKE_SECONDS", 0.05)
     stub.send(b"HTTP/1.1 200 OK\r\n" + b"x: y\r\n" * 200_000)
     assert "too long" in str(await failure(at(stub.url)))
 
@@ -163,9 +183,9 @@ async def test_a_reply_that_is_compressed_unasked_is_read(stub):
 async def test_a_response_past_the_size_limit_is_given_up(stub):
     stub.answer(b" " * 3 * 2**20)
     driver = at(stub.url)
-    response = await driver.open(httpx.Request("GET", stub.url))
+    response = await driver.channel.open("GET", "/")
     with pytest.raises(DriverError, match="over 1 MB") as raised:
-        async for _ in driver.chunks(response, 2**20):
+        async for _ in driver.channel.chunks(response, 2**20):
             pass
     assert raised.value.unknown
 
@@ -214,19 +234,94 @@ async def test_no_proxy_goes_direct(stub, closed_url, monkeypatch):
     assert (await ask(at(stub.url))).content == "Hi"
 
 
+@pytest.mark.parametrize(
+    ("host", "listed", "direct"),
+    [
+        ("127.0.0.1", "10.0.0.0/8, 127.0.0.0/8", True),
+        ("127.0.0.1", "10.0.0.0/8,::1,nonsense/99", False),
+        *[("[::1]", listed, True) for listed in ("::1", "[::1]", "localhost,::/64")],
+        ("[::1]", "127.0.0.0/8", False),
+    ],
+)
+async def test_no_proxy_takes_ranges_and_ipv6_addresses(closed_url, monkeypatch, host, listed, direct):
+    monkeypatch.setenv("HTTP_PROXY", closed_url)
+    monkeypatch.setenv("NO_PROXY", listed)
+    assert (Pool()._find_route(f"http://{host}:8000/v1").proxy is None) == direct
+
+
+async def test_plain_http_to_a_tls_port_pauses_the_job_and_is_free(secure):
+    errors = await asyncio.gather(*(failure(at(secure.url.replace("https", "http"))) for _ in range(5)))
+    assert {(error.fault, error.unknown, "https://" in str(error)) for error in errors} == {("account", False, True)}
+
+
+@pytest.mark.parametrize("transport", ["fanfold", "httpx"])
+async def test_tls_to_a_plain_port_pauses_the_job(loopback, transport):
+    error = await failure(at(loopback.url.replace("http", "https"), transport=transport))
+    assert (error.fault, "must start with http://" in str(error)) == ("account", True)
+
+
+async def test_the_stock_client_carries_every_kind_of_request(reach, loopback, closed_url, secure, monkeypatch):
+    for name in ("openai/m", "bedrock/m"):
+        for stream in (False, True):
+            assert (await ask(reach(name, transport="httpx"), stream=stream)).content == "<<a>>"
+    driver = reach("openai/m", transport="httpx")
+    assert await driver.batches.submit([("a", driver.encode(request_of()))], "tag")
+    loopback.configure(faults={"drop": 1})
+    errors = [
+        await failure(each) for each in (driver, *(at(url, transport="httpx") for url in (closed_url, secure.url)))
+    ]
+    assert [(error.fault, error.unknown) for error in errors] == [
+        ("transient", True),
+        ("unreachable", False),
+        ("account", False),
+    ]
+
+
+async def test_the_stock_client_goes_through_a_socks_proxy(stub, monkeypatch):
+    asked = []
+
+    async def socks(reader, writer):
+        await reader.readexactly(3)
+        writer.write(b"\x05\x00")
+        asked.append(await reader.readexactly(10))
+        writer.write(b"\x05\x00\x00\x01" + bytes(6))
+        await relay(reader, writer, stub.port)
+
+    async with await asyncio.start_server(socks, "127.0.0.1", 0) as proxy:
+        monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        assert (await ask(at(stub.url, transport="httpx"))).content == "Hi"
+        await shared_transport("httpx").close_connections()
+    assert asked == [b"\x05\x01\x00\x01\x7f\x00\x00\x01" + stub.port.to_bytes(2)]
+
+
+async def test_the_stock_client_speaks_http2(pool, tmp_path, monkeypatch):
+    async def serve(reader, writer):
+        connection = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+        connection.initiate_connection()
+        while data := await reader.read(65536):
+            for event in connection.receive_data(data):
+                if isinstance(event, h2.events.StreamEnded):
+                    connection.send_headers(event.stream_id, [(":status", "200")])
+                    connection.send_data(event.stream_id, json.dumps(completion()).encode(), end_stream=True)
+            writer.write(connection.data_to_send())
+        writer.close()
+
+    context = certified(tmp_path / "authority.pem")
+    context.set_alpn_protocols(["h2"])
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=context) as server:
+        driver = at(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}", transport="httpx")
+        assert [reply.content for reply in await asyncio.gather(ask(driver), ask(driver))] == ["Hi", "Hi"]
+        await shared_transport("httpx").close_connections()
+
+
 async def test_https_is_tunnelled_so_the_proxy_never_sees_the_key(secure, monkeypatch):
     seen = []
 
-    async def copy(reader, writer):
-        while data := await reader.read(65536):
-            writer.write(data)
-        writer.close()
-
     async def tunnel(reader, writer):
         seen.append(await reader.readuntil(b"\r\n\r\n"))
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", secure.port)
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer), return_exceptions=True)
+        await relay(reader, writer, secure.port)
 
     proxy = await asyncio.start_server(tunnel, "127.0.0.1", 0)
     monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}")

@@ -28,7 +28,8 @@ async def test_openai_gets_system_messages_prompt_and_image_in_order(provider):
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA", "detail": "high"}}
     sent = [{"role": "system", "content": "One\nTwo"}, *history, user("<<a>>"), user([image])]
     (request,) = provider.requests()
-    assert (request.body["messages"], request.model, request.body["temperature"]) == (sent, "gpt-4o", 0.7)
+    assert (request.body["messages"], request.model, request.body["temperature"]) == (sent, "gpt-6.1-terra", 0.7)
+    assert request.body["reasoning_effort"] == "none"
     assert request.body.get("max_completion_tokens", request.body.get("max_tokens")) == 50
     reply = {"role": "assistant", "content": "<<a>>"}
     assert (result["text"], result["message"], result["messages"]) == ("<<a>>", reply, [*sent, reply])
@@ -43,13 +44,22 @@ async def test_openai_prefers_message_to_prompt_and_sends_temperature_only_to_gp
     assert provider.requests()[0].body == {"model": "gpt-5", "messages": [user("<<m>>")]}
 
 
+async def test_anthropic_gets_its_default_temperature_if_the_model_takes_one(provider):
+    await result_of(node("anthropicAgent", {"prompt": "<<a>>"}, params={"model": "claude-haiku-4-5"}))
+    assert provider.requests()[0].body["temperature"] == 0.7
+
+
+async def test_anthropics_text_is_the_answer_after_any_thinking(provider):
+    provider.configure(rules=[{"thinking": "Hm.", "text": "Paris"}])
+    assert (await result_of(node("anthropicAgent", {"prompt": "Where?"})))["text"] == "Paris"
+
+
 async def test_anthropic_has_its_defaults_and_leaves_the_reply_out_of_messages(provider):
     history = [{"role": "system", "content": "Lead"}, user("Hi"), {"role": "assistant", "content": "Yes?"}]
     result = await result_of(node("anthropicAgent", {"messages": history, "prompt": "<<a>>"}))
     assert provider.requests()[0].body == {
-        "model": "claude-sonnet-4-5",
+        "model": "claude-sonnet-5-5",
         "max_tokens": 8192,
-        "temperature": 0.7,
         "system": "Lead",
         "messages": [*history[1:], user("<<a>>")],
     }

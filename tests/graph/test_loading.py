@@ -177,7 +177,7 @@ def test_a_stored_spec_loads_again_as_the_same_job():
 
 def test_a_job_knows_the_models_of_its_nodes_at_every_depth():
     written = graph(a=llm("x"), b=mapped([1], graph(c=node("anthropicAgent", {"prompt": "x"}, params={"model": "m"}))))
-    assert load_job(written, settings=Settings()).model_names == ("openai/gpt-4o", "anthropic/m")
+    assert load_job(written, settings=Settings()).model_names == ("openai/gpt-6.1-terra", "anthropic/m")
 
 
 def test_a_row_that_lacks_a_field_of_a_template_is_refused():

@@ -1,7 +1,8 @@
 """A loopback LLM provider for tests and benchmarks, in a process of its own.
 
-It speaks OpenAI chat completions and embeddings, Anthropic messages, streams and both Batch APIs. It refuses what the
-real services refuse, keeps its own bill and injects faults. It shares no code with fanfold's drivers.
+It speaks OpenAI's chat completions and Responses, Anthropic's messages, Gemini (also as Vertex does) and Bedrock's
+Converse, with their streams and embeddings, and OpenAI's and Anthropic's Batch APIs. It refuses what the real services
+refuse, keeps its own bill and injects faults. It shares no code with fanfold's drivers.
 
     with Provider(delay=0.05, faults={"server_error": 0.1}) as provider:
         subprocess.run(["fanfold", "run", ...], env={**os.environ, **provider.env})
@@ -11,6 +12,7 @@ The handle (blocking; in async code call wait_for through asyncio.to_thread)
     start(), stop()         or use `with`; starting takes about 0.3 s, so share one and reset() it between tests
     url, openai_url, anthropic_url, env, env_for(key)
                             env holds OPENAI_ and ANTHROPIC_ BASE_URL and API_KEY; give each worker its own key
+    cloud_env(key), google_login(folder)        variables for gemini/, bedrock/ and vertex/
     configure(**behaviour)  changes the named settings, at any time, and keeps the rest
     reset(**behaviour)      default behaviour, an empty bill, no batches, nothing held, listening
     bill()                  see Bill in bill.py: requests, statuses, tokens, usage, paid_repeats, peak_in_flight,

@@ -26,6 +26,7 @@ class Account:
         self._answered_well = set()
         self._fault_streaks = Counter()
         self._rule_matches = Counter()
+        self._token_uses = Counter()
         self._cached_prefixes = set()
         self._limits = {}
 
@@ -49,25 +50,35 @@ class Account:
         if not (key in keys if keys is not None else key and not key.startswith("wrong")):
             # The key is quoted whole, as some gateways do, so that tests can show that it goes no further.
             raise Refusal(401, f"Incorrect API key provided: {key}", kind="wrong_key")
+        if "fleeting" in key and self.behaviour.token_uses is not None:
+            self._token_uses[key] += 1
+            if self._token_uses[key] > self.behaviour.token_uses:
+                raise Refusal(401, f"The token has expired: {key}", kind="expired_key")
         protocol.check_headers(headers)
 
-    def receive(self, protocol, path, headers, body, *, batched=False, fault=None):
-        """Returns the verdict, and the tallies that the call belongs to."""
+    def receive(self, protocol, path, headers, body, *, batched=False, fault=None, model=None, denial=None):
+        """Returns the verdict, and the tallies that the call belongs to. `model` is one that the path names."""
         self._count += 1
         verdict, key, now = Verdict(self._count, fault=fault), protocol.key(headers), time.time()
-        model = body.get("model") if isinstance(body, dict) else None
+        routed = {"model": model} if model else {}
+        model = model or (body.get("model") if isinstance(body, dict) else None)
         model = model if isinstance(model, str) else ""
         tallies = self.tallies(key, model)
         counted = (self.bill.batch,) if batched else tallies
         prompt, markers, status = "", [], 200
         try:
+            if denial:
+                raise denial
             self.authorise(protocol, headers)
             require(isinstance(body, dict), "The body must be a JSON object.")
+            require(not (routed and "model" in body), 'Unknown name "model": the path names it.')
             self._check_model(model)
-            verdict.call = protocol.read(body, headers, self.behaviour.strict)
+            verdict.call = protocol.read(body | routed if routed else body, headers, self.behaviour.strict)
             prompt = "\n".join(verdict.call.texts)
             markers = list(dict.fromkeys(re.findall(self.behaviour.marker, prompt)))
-            digest = hashlib.blake2b(orjson.dumps(body, option=orjson.OPT_SORT_KEYS), digest_size=16).digest()
+            digest = hashlib.blake2b(
+                orjson.dumps([routed, body] if routed else body, option=orjson.OPT_SORT_KEYS), digest_size=16
+            ).digest()
             limited = self._decide(verdict, protocol, key, digest, prompt, markers, batched)
             self._charge(verdict, digest, limited, (*tallies, self.bill.batch) if batched else tallies)
         except Refusal as refusal:

@@ -9,7 +9,17 @@ from datetime import UTC, datetime
 import orjson
 
 from tests.provider import schemas
-from tests.provider.calls import TOKENS_PER_ATTACHMENT, Call, Refusal, count_tokens, is_count, objects, pieces, require
+from tests.provider.calls import (
+    TOKENS_PER_ATTACHMENT,
+    Call,
+    Protocol,
+    Refusal,
+    count_tokens,
+    is_count,
+    objects,
+    pieces,
+    require,
+)
 
 CURRENT_VERSION, EARLIER_VERSION = "2026-10-21", "2023-06-01"
 FIELDS = {
@@ -39,7 +49,7 @@ def timestamp(seconds):
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-class Messages:
+class Messages(Protocol):
     name = "anthropic"
     request_id_header = "request-id"
     server_errors = (500, 529)
@@ -58,6 +68,7 @@ class Messages:
         if strict:
             unknown = body.keys() - FIELDS - (SAMPLING if headers["anthropic-version"] == EARLIER_VERSION else set())
             require(not unknown, f"{', '.join(sorted(unknown))}: Extra inputs are not permitted")
+        check_for_claude(body["model"], body, body["max_tokens"])
         call = Call(body["model"], [], cap=body["max_tokens"], writes_cache=True)
         _read_messages(body, call)
         if body.get("tools"):
@@ -146,6 +157,31 @@ class Messages:
         return [b"event: %b\ndata: %b\n\n" % (event["type"].encode(), orjson.dumps(event)) for event in events]
 
 
+class MessagesOnVertex(Messages):
+    name = "vertex"
+
+    def check_headers(self, headers):
+        require("x-api-key" not in headers, "API keys are not supported by this API.")
+
+    def read(self, body, headers, strict):
+        version = body.pop("anthropic_version", None)
+        require(version in ("vertex-2023-10-16", CURRENT_VERSION), "anthropic_version: Field required")
+        return super().read(body, {"anthropic-version": EARLIER_VERSION}, strict)
+
+
+def check_for_claude(model, fields, cap):
+    """What two generations of Claude refuse."""
+    thinking = fields.get("thinking") or {}
+    if "claude-sonnet-5-5" in model:
+        require(not SAMPLING & fields.keys(), "`temperature` is deprecated for this model.")
+        kind = thinking.get("type", "adaptive")
+        require(kind == "adaptive", f'"thinking.type.{kind}" is not supported for this model.')
+    elif "claude-haiku-4-5" in model:
+        require(thinking.get("type") != "adaptive", "adaptive thinking is not supported on this model")
+        require(thinking.get("budget_tokens", 1024) >= 1024, "thinking.budget_tokens: must be 1024 or more")
+        require(thinking.get("budget_tokens", 0) < cap, "`max_tokens` must be greater than `thinking.budget_tokens`")
+
+
 def _split_block(block):
     if block["type"] == "text":
         return {**block, "text": ""}, [{"type": "text_delta", "text": piece} for piece in pieces(block["text"])]
@@ -225,4 +261,4 @@ def _read_tools(body, call, strict):
     call.other_tokens += count_tokens(orjson.dumps(body["tools"]))
 
 
-MESSAGES = Messages()
+MESSAGES, MESSAGES_ON_VERTEX = Messages(), MessagesOnVertex()

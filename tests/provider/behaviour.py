@@ -39,6 +39,8 @@ class Behaviour:
 
     keys: list[str] | None = None
     """The only keys accepted. Include "" to accept calls without one, as a self-hosted server does."""
+    token_uses: int | None = None
+    """A key that holds "fleeting", as those from /token do, expires after this many calls."""
     models: list[str] | None = None
     strict: bool = True
     """False accepts unknown fields and any schema, as many compatible servers do."""

@@ -1,5 +1,7 @@
-"""A call and its reply, in terms common to both protocols."""
+"""A call and its reply, in terms common to all protocols."""
 
+import base64
+import hashlib
 import math
 import re
 from dataclasses import dataclass, field
@@ -92,6 +94,54 @@ class Verdict:
     delay: float = 0
     hold: bool = False
     headers: dict[str, str] = field(default_factory=dict)
+
+
+class Protocol:
+    """What most protocols have in common."""
+
+    streams = False
+    """Whether its route always streams, without being asked in the body."""
+    stream_type = "text/event-stream"
+    usage_field = "usage"
+    request_id_header = "x-request-id"
+
+    def denial(self, request, raw_body):
+        """The refusal of a request whose signature is wrong."""
+
+    def check_headers(self, headers):
+        """Most need none but the key."""
+
+    def limited_tokens(self, call, usage):
+        return usage.prompt + usage.output
+
+    def limit_headers(self, unit, limit, remaining, reset):
+        return {}
+
+    def wait_headers(self, seconds):
+        return {}
+
+    def reply_headers(self, verdict):
+        return {}
+
+    def error_headers(self, refusal):
+        return {}
+
+
+def only(fields, known, where):
+    require(isinstance(fields, dict), f"{where}: expected an object")
+    for name in fields.keys() - set(known.split()):
+        raise Refusal(400, f'Unknown name "{name}" at {where}.', param=name)
+
+
+def seal(thought):
+    """Stands for a provider's signature or encryption of the model's reasoning."""
+    return base64.b64encode(hashlib.sha256(thought.encode()).digest()).decode()
+
+
+def vector_of(text, dimensions):
+    vector = [byte - 127.5 for byte in hashlib.shake_128(text.encode()).digest(dimensions or 8)]
+    length = sum(value * value for value in vector) ** 0.5
+    return [value / length for value in vector]
 
 
 def pieces(text, size=8):

@@ -1,5 +1,6 @@
 """Starts the provider's process and controls it, over a second port that outages leave alone."""
 
+import functools
 import http.client
 import json
 import subprocess
@@ -8,8 +9,20 @@ from pathlib import Path
 
 from tests.provider.behaviour import Behaviour
 from tests.provider.bill import Bill, Received
+from tests.provider.signatures import REGION, aws_secret
 
 KEY = "sk-loopback-key"
+NO_INSTANCE_METADATA = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+
+
+@functools.cache
+def _private_key():
+    from cryptography.hazmat.primitives.asymmetric import rsa
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    return (
+        rsa.generate_private_key(65537, 2048).private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    )
 
 
 class Provider:
@@ -62,6 +75,27 @@ class Provider:
             "ANTHROPIC_BASE_URL": self.anthropic_url,
             "ANTHROPIC_API_KEY": key,
         }
+
+    def cloud_env(self, key=KEY):
+        """For gemini/ and bedrock/. vertex/ also needs `key_command`, or `google_login`."""
+        return {
+            **NO_INSTANCE_METADATA,
+            "GOOGLE_GEMINI_BASE_URL": self.url,
+            "GEMINI_API_KEY": key,
+            "GOOGLE_VERTEX_BASE_URL": self.url,
+            "GOOGLE_CLOUD_PROJECT": "loopback",
+            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.url,
+            "AWS_REGION": REGION,
+            "AWS_ACCESS_KEY_ID": key,
+            "AWS_SECRET_ACCESS_KEY": aws_secret(key),
+        }
+
+    def google_login(self, folder):
+        """Variables that name a service account, whose tokens come from this provider."""
+        account = {"type": "service_account", "client_email": "tests@example.com", "project_id": "loopback"}
+        path = Path(folder) / "service-account.json"
+        path.write_text(json.dumps(account | {"private_key": _private_key(), "token_uri": f"{self.url}/token"}))
+        return {"GOOGLE_APPLICATION_CREDENTIALS": str(path)}
 
     def configure(self, **behaviour):
         Behaviour(**behaviour)

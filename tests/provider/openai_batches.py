@@ -8,9 +8,10 @@ from aiohttp import web
 
 from tests.provider.calls import Refusal, require
 from tests.provider.openai_protocol import CHAT, EMBEDDINGS
+from tests.provider.responses_protocol import RESPONSES
 from tests.provider.wire import json_response, read_json
 
-ENDPOINTS = {"/v1/chat/completions": CHAT, "/v1/embeddings": EMBEDDINGS}
+ENDPOINTS = {"/v1/chat/completions": CHAT, "/v1/embeddings": EMBEDDINGS, "/v1/responses": RESPONSES}
 MOST_REQUESTS, MOST_BYTES = 50_000, 200 * 2**20
 
 

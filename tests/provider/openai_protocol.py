@@ -1,7 +1,6 @@
 """OpenAI's chat completions and embeddings: what is accepted, and how replies and errors look."""
 
 import base64
-import hashlib
 import math
 import re
 import struct
@@ -13,6 +12,7 @@ from tests.provider import schemas
 from tests.provider.calls import (
     TOKENS_PER_ATTACHMENT,
     Call,
+    Protocol,
     Refusal,
     count_tokens,
     is_count,
@@ -20,6 +20,7 @@ from tests.provider.calls import (
     objects,
     pieces,
     require,
+    vector_of,
 )
 
 FIELDS = {
@@ -33,6 +34,7 @@ FIELDS = {
 ROLES = ("system", "developer", "user", "assistant", "tool")
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
+NEWER_MODEL = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 ERRORS = {
     "wrong_key": (401, "invalid_request_error", "invalid_api_key", None),
     "wrong_model": (404, "invalid_request_error", "model_not_found", None),
@@ -41,16 +43,12 @@ ERRORS = {
 }
 
 
-class Chat:
+class Chat(Protocol):
     name = "openai"
-    request_id_header = "x-request-id"
     server_errors = (500, 502, 503)
 
     def key(self, headers):
         return headers.get("authorization", "").removeprefix("Bearer ") or headers.get("api-key", "")
-
-    def check_headers(self, headers):
-        """OpenAI needs none but the key."""
 
     def read(self, body, headers, strict):
         messages = objects(body.get("messages"), "messages")
@@ -62,6 +60,8 @@ class Chat:
         _read_messages(messages, call)
         if messages[0]["role"] in ("system", "developer"):
             call.cacheable = call.texts[0]
+        if NEWER_MODEL.match(call.model):
+            read_cache_marks(body, [message.get("content") for message in messages], call)
         if body.get("tools") is not None:
             _read_tools(body, call, strict)
         if body.get("response_format") is not None:
@@ -136,9 +136,7 @@ class Embeddings(Chat):
     def response(self, verdict, body, batched=False):
         data = []
         for index, text in enumerate(verdict.call.texts):
-            vector = [byte - 127.5 for byte in hashlib.shake_128(text.encode()).digest(body.get("dimensions", 8))]
-            length = sum(value * value for value in vector) ** 0.5
-            vector = [value / length for value in vector]
+            vector = vector_of(text, body.get("dimensions"))
             if body.get("encoding_format") == "base64":
                 vector = base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
             data.append({"object": "embedding", "index": index, "embedding": vector})
@@ -155,6 +153,9 @@ def _check_options(body):
     require(body.get("tools") or not body.get("tool_choice"), "'tool_choice' needs 'tools'.", "tool_choice")
     temperature = body.get("temperature") or 0
     require(isinstance(temperature, int | float) and 0 <= temperature <= 2, "Must be from 0 to 2.", "temperature")
+    if body.get("tools") and NEWER_MODEL.match(body["model"]) and body.get("reasoning_effort") != "none":
+        message = "Function tools with reasoning_effort are not supported in /v1/chat/completions. Use /v1/responses."
+        raise Refusal(400, message, param="reasoning_effort")
     if "max_tokens" in body and REASONING_MODEL.match(body["model"]):
         message = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
         raise Refusal(400, message, code="unsupported_parameter", param="max_tokens")
@@ -180,6 +181,17 @@ def _read_messages(messages, call):
             call.other_tokens += count_tokens(arguments)
         call.texts.append(text)
     require(not unanswered, f"These tool calls have no tool message: {sorted(unanswered)}.")
+
+
+def read_cache_marks(body, contents, call):
+    """Newer models charge for writing to the cache: the whole prompt, unless only marked prefixes are asked for."""
+    texts, marked = [], []
+    for content in contents:
+        for part in [{"text": content}] if isinstance(content, str) else content or ():
+            texts.append(part.get("text", ""))
+            marked = texts.copy() if "prompt_cache_breakpoint" in part else marked
+    is_explicit = body.get("prompt_cache_options", {}).get("mode") == "explicit"
+    call.cacheable, call.writes_cache = "".join(marked if is_explicit else texts), True
 
 
 def _read_content(message, call):

@@ -5,11 +5,12 @@ from functools import partial
 
 from aiohttp import web
 
-from tests.provider import anthropic_batches, openai_batches
-from tests.provider.anthropic_protocol import MESSAGES
+from tests.provider import anthropic_batches, bedrock_protocol, gemini_protocol, openai_batches
+from tests.provider.anthropic_protocol import MESSAGES, MESSAGES_ON_VERTEX
 from tests.provider.batches import Batches
 from tests.provider.calls import Refusal
 from tests.provider.openai_protocol import CHAT, EMBEDDINGS
+from tests.provider.responses_protocol import RESPONSES
 from tests.provider.traffic import Traffic
 from tests.provider.wire import error_response, json_response, read_json
 
@@ -18,7 +19,13 @@ MODEL_ROUTES = {
     "/openai/v1/chat/completions": CHAT,
     "/openai/deployments/{name}/chat/completions": CHAT,
     "/v1/embeddings": EMBEDDINGS,
+    "/v1/responses": RESPONSES,
     "/v1/messages": MESSAGES,
+    **gemini_protocol.ROUTES,
+    **bedrock_protocol.ROUTES,
+    "/v1/projects/{project}/locations/{place}/publishers/anthropic/models/{model}:{_:(raw|streamRaw)Predict}": (
+        MESSAGES_ON_VERTEX
+    ),
 }
 
 
@@ -39,6 +46,7 @@ class Server:
         for protocol, routes in ((CHAT, openai_batches.ROUTES), (MESSAGES, anthropic_batches.ROUTES)):
             for method, path, handler in routes:
                 app.router.add_route(method, path, partial(self._serve_batch, protocol, handler))
+        app.router.add_post("/token", gemini_protocol.grant_token)
         self._runner, self._site = web.AppRunner(app, access_log=None, handler_cancellation=True), None
         await self._runner.setup()
         await self._listen()

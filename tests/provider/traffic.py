@@ -20,7 +20,8 @@ class Traffic:
 
     async def serve(self, protocol, request):
         body = await read_json(request)
-        verdict, tallies = self.account.receive(protocol, request.path_qs, request.headers, body)
+        route = {"model": request.match_info.get("model"), "denial": protocol.denial(request, await request.read())}
+        verdict, tallies = self.account.receive(protocol, request.raw_path, request.headers, body, **route)
         for tally in tallies:
             tally.in_flight += 1
             tally.peak_in_flight = max(tally.peak_in_flight, tally.in_flight)
@@ -69,8 +70,8 @@ class Traffic:
         headers = {protocol.request_id_header: f"req_{verdict.number}", **verdict.headers}
         if verdict.refusal:
             return error_response(protocol, verdict.refusal, headers)
-        if body.get("stream"):
-            response = web.StreamResponse(headers={**headers, "content-type": "text/event-stream"})
+        if protocol.streams or body.get("stream"):
+            response = web.StreamResponse(headers={**headers, "content-type": protocol.stream_type})
             await response.prepare(request)
             events = protocol.events(verdict, body)
             for event in events[: len(events) // 2] if verdict.fault == "drop" else events:
@@ -83,8 +84,8 @@ class Traffic:
         else:
             data = protocol.response(verdict, body)
             if verdict.fault == "no_usage":
-                del data["usage"]
-            response = json_response(data, 200, headers)
+                del data[protocol.usage_field]
+            response = json_response(data, 200, headers | protocol.reply_headers(verdict))
         if verdict.fault == "drop" and request.transport:
             request.transport.close()
         return response

@@ -19,4 +19,4 @@ def json_response(data, status=200, headers=None):
 
 def error_response(protocol, refusal, headers=None):
     status, body = protocol.error(refusal)
-    return json_response(body, status, {**(headers or {}), **refusal.headers})
+    return json_response(body, status, {**(headers or {}), **protocol.error_headers(refusal), **refusal.headers})

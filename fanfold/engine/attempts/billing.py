@@ -32,7 +32,8 @@ def _bill(driver: Driver, result: Reply | DriverError, seconds: float | None) ->
         reply = result
         note = f"{reply.finish_reason}: {reply.usage.total_tokens} tokens" if reply.usage else "a reply without usage"
     else:
-        reply, note = Reply(usage=None if result.unknown else result.usage or NO_USAGE), result.kind
+        usage = None if result.unknown else result.usage or NO_USAGE
+        reply, note = Reply(usage=usage, billing=result.billing), result.kind
     is_free = reply.usage is None or (reply is not result and reply.usage == NO_USAGE)
     cost = 0 if is_free else driver.cost(reply, batch=True) if seconds is None else driver.cost(reply)
     note = note if reply.usage else f"unknown: {note}"

@@ -223,7 +223,7 @@ class Query:
         # A budget's own cap stays out of the key: a reply that it did not cut off is the same without it.
         needs_cap = job.record.budget != NO_BUDGET and request.embed is None and "maxTokens" not in options
         if needs_cap:
-            options["maxTokens"] = BUDGET_MAX_TOKENS
+            options["maxTokens"] = BUDGET_MAX_TOKENS + self.driver.reasoning_room(options)
         if self._follow_up:
             request.messages = [*request.messages, *self._follow_up]
         if needs_cap or self._follow_up:

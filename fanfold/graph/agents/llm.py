@@ -65,7 +65,10 @@ async def openai(run: Run, task: Task) -> Any:
         messages.append({"role": "user", "content": [image]})
 
     model, options = choose_model(run, task, "openAIAgent"), _options(asked)
-    if _name(model).partition("/")[2].startswith("gpt-4"):
+    # Graphs that name no model were written for one that takes a temperature, and spends none of its cap on reasoning.
+    if is_default := not is_truthy(task.params.get("model")) and not task.program.model:
+        options["reasoningEffort"] = "none"
+    if is_default or _name(model).partition("/")[2].startswith("gpt-4"):
         options.setdefault("temperature", _TEMPERATURE)
     else:
         options.pop("temperature", None)
@@ -107,7 +110,7 @@ async def anthropic(run: Run, task: Task) -> Any:
 
     response = chat.anthropic_response(answer)
     blocks = response["content"]
-    text = blocks[0].get("text", UNDEFINED) if blocks else UNDEFINED
+    text = next((block["text"] for block in blocks if block["type"] == "text"), UNDEFINED)
     message = chat.assistant_message(answer, " ".join(block["text"] for block in blocks if block["type"] == "text"))
     formatted = _loose_json(text) if is_truthy(wanted) and text else None
     return (

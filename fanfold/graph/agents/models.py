@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
 
 DEFAULT_MODELS = {
-    "openAIAgent": ("openai", "gpt-4o"),
-    "anthropicAgent": ("anthropic", "claude-sonnet-4-5"),
+    "openAIAgent": ("openai", "gpt-6.1-terra"),
+    "anthropicAgent": ("anthropic", "claude-sonnet-5-5"),
     "stringEmbeddingsAgent": ("openai", "text-embedding-3-small"),
 }
 FOREIGN_URL = (

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 from urllib.parse import urlsplit
 
 from fanfold.core import codec
@@ -20,6 +22,8 @@ class OwnAccess(Driver):
         self._url: re.Pattern[str] | None = None
         self.name, self.servers, self.account = driver.name, driver.servers, driver.account
         self.limits, self.timeout, self.counts_max_tokens = driver.limits, driver.timeout, driver.counts_max_tokens
+        self.most_embedded, self.most_embedded_tokens = driver.most_embedded, driver.most_embedded_tokens
+        self.has_logprobs = driver.has_logprobs
         if has_own_url:
             (url,) = driver.servers
             parts = urlsplit(url)
@@ -27,6 +31,9 @@ class OwnAccess(Driver):
             self._url = re.compile(rf"(?<![\w.-])(?:{spellings})(?![\w-])")
             self.servers = (f"baseURL {codec.digest(url)[:12]}",)
             self.account = f"{driver.name} at {self.servers[0]}"
+
+    def reasoning_room(self, options: Mapping[str, Any]) -> int:
+        return self._driver.reasoning_room(options)
 
     def encode(self, request: Request) -> bytes:
         return self._driver.encode(request)
