@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import glob
 import os
 import re
+import shutil
 import sys
+import tempfile
+import weakref
+import zipfile
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 from fanfold.core.errors import InputError, suggest
-from fanfold.documents import databases, formats, remote
+from fanfold.documents import databases, formats, limits, remote
+from fanfold.documents.archives import ZipProblem, open_member, open_zip, zip_members
 
 STANDARD_INPUT = "-"
 PIPE = "pipe"
@@ -29,6 +36,9 @@ _ESCAPED = re.compile(r"\[([*?\[])\]")
 _SYSTEM_FILES = frozenset(("thumbs.db", "desktop.ini", "__macosx"))
 
 
+_Member = Callable[[bool], contextlib.AbstractContextManager[IO[bytes]]]
+
+
 @dataclass(frozen=True, slots=True)
 class InputFile:
     path: str = field(repr=False)
@@ -37,8 +47,13 @@ class InputFile:
     format: str
     named: bool = True
     """False if a folder, or a glob that names no extension, brought it in."""
+    member: _Member | None = field(default=None, compare=False, repr=False)
+    """If it lies in a zip file, whose path is then `path`."""
 
     def open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        """May raise ZipProblem."""
+        if self.member:
+            return self.member(self.format in formats.TABLES.values() and self.format not in formats.GZIPPABLE)
         if self.path == STANDARD_INPUT:
             return contextlib.nullcontext(sys.stdin.buffer)
         return remote.open_file(self.path) if remote.is_url(self.path) else Path(self.path).open("rb")
@@ -52,18 +67,62 @@ def find_files(inputs: Sequence[str], root: Path | None, unread: Counter[str]) -
         elif databases.is_database(given):
             yield InputFile(given, databases.without_password(given), DATABASE)
         elif (paths := _expand(given)) is None:
-            yield _named_file(given, _shown(given, root))
+            is_zip = formats.extension(given) == (formats.ZIP, False)
+            name = _shown(given, root)
+            yield from _zipped(InputFile(given, name, "zip"), unread) if is_zip else [_named_file(given, name)]
         else:
             # `src/*.py` asks for those files as plainly as naming each would.
             asked = formats.extension(given)[0] if is_pattern(given) else None
             for path in paths:
                 suffix, gzipped = formats.extension(path)
-                if suffix and suffix == asked:
+                if suffix == formats.ZIP and not gzipped:
+                    yield from _zipped(InputFile(path, _shown(path, root), "zip", named=False), unread)
+                elif suffix and suffix == asked:
                     yield _named_file(path, _shown(path, root))
                 elif found := formats.format_of(path):
                     yield InputFile(path, _shown(path, root), found, named=False)
                 else:
                     unread[suffix + ".gz" * gzipped or "no extension"] += 1
+
+
+def _zipped(file: InputFile, unread: Counter[str]) -> Iterator[InputFile]:
+    """The files in a zip file. One that is broken stands for itself, and fails as a row unless it was named."""
+    try:
+        with contextlib.ExitStack() as opening:
+            archive = open_zip(opening.enter_context(file.open()), limits.ZIP_BYTES)
+            # A sample's files are read after the listing has ended.
+            weakref.finalize(archive, opening.pop_all().close)
+    except OSError as error:
+        raise InputError(f"{file.name}: cannot read it: {error.strerror or error}.") from error
+    except ZipProblem as error:
+        if file.named:
+            raise InputError(f"{file.name}: {error}") from error
+        yield dataclasses.replace(file, member=functools.partial(_refuse, str(error)))
+        return
+    for name, member in zip_members(archive, is_passed_over):
+        if found := formats.format_of(name):
+            opener = functools.partial(_open_zipped, archive, member)
+            yield InputFile(file.path, f"{file.name}/{name}", found, named=False, member=opener)
+        else:
+            suffix, gzipped = formats.extension(name)
+            unread[suffix + ".gz" * gzipped + " within a .zip" * (suffix == formats.ZIP) or "no extension"] += 1
+
+
+def _refuse(reason: str, _: bool) -> NoReturn:
+    raise ZipProblem(reason)
+
+
+@contextlib.contextmanager
+def _open_zipped(archive: zipfile.ZipFile, member: zipfile.ZipInfo, will_seek: bool) -> Iterator[IO[bytes]]:
+    with open_member(archive, member) as stream:
+        if not will_seek:
+            yield stream
+            return
+        # Each seek backwards would unpack the file again from its start.
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(stream, copy)
+            copy.seek(0)
+            yield copy
 
 
 def is_pattern(given: str) -> bool:

@@ -24,17 +24,16 @@ DOCUMENTS = {
     **dict.fromkeys((".txt", ".text", ".md", ".markdown", ".rst"), "text"),
     **dict.fromkeys((".html", ".htm", ".xhtml"), "html"),
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"), "image"),
-    ".pdf": "pdf",
-    ".docx": "docx",
-    ".pptx": "pptx",
-    ".eml": "eml",
+    **{f".{name}": name for name in ("pdf", "docx", "doc", "odt", "rtf", "pptx", "ppt", "odp", "epub", "eml", "msg")},
 }
+ZIP = ".zip"
+"""Read as a folder."""
 SAVE_AS = {
-    **dict.fromkeys((".doc", ".odt", ".rtf", ".pages"), "Save it as .docx or .pdf."),
+    ".pages": "Save it as .docx or .pdf.",
     **dict.fromkeys((".xlsb", ".numbers"), "Save it as .xlsx or .csv."),
-    **dict.fromkeys((".ppt", ".odp", ".key"), "Save it as .pptx or .pdf."),
-    **dict.fromkeys((".msg", ".mbox"), "Save each message as .eml."),
-    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst"), "Unpack it first."),
+    ".key": "Save it as .pptx or .pdf.",
+    ".mbox": "Save each message as .eml.",
+    **dict.fromkeys((".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst"), "Unpack it first."),
     ".heic": "Save it as .jpg.",
 }
 GZIPPABLE = frozenset(("jsonl", "json", "csv", "tsv", "text", "html", "eml"))

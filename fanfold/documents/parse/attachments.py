@@ -18,9 +18,9 @@ _SIGNATURES = {
     "image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*",
     "html": rb"(?i)\s*<(!doctype html|html)",
     "eml": rb"(?i)(Received|Return-Path|MIME-Version|Delivered-To|Message-ID|Content-Type): |From: [^\n]*@",
+    "msg": rb"\xd0\xcf\x11\xe0.*_\0s\0u\0b\0s\0t\0g\0",
     "zip": rb"PK\x03\x04",
 }
-_WORKBOOKS = ("xlsx", "xls", "ods")
 
 
 def attachment_text(name: str, content: bytes, options: Options, mime_type: str = "") -> str:
@@ -46,8 +46,8 @@ def inner_text(name: str, content: bytes, options: Options, mime_type: str = "")
         return _zip_text(content, options)
     if found == "image" and not options.ocr:
         raise Unreadable("It is a picture.")
-    if found in (*_WORKBOOKS, *formats.DOCUMENTS.values()) and found not in ("text", "html"):
-        text: str = read_as("workbook" if found in _WORKBOOKS else found, content, options)["text"]
+    if found in (*formats.WORKBOOKS, *formats.DOCUMENTS.values()) and found not in ("text", "html"):
+        text: str = read_as("workbook" if found in formats.WORKBOOKS else found, content, options)["text"]
         if not text:
             raise Unreadable("It is a picture with no words.")
         return text

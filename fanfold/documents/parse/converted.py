@@ -23,21 +23,23 @@ _NUMBERS = {
 }
 
 
-def converted_text(data: bytes, format: anydoc.Format, options: Options) -> str:
+def converted_text(data: bytes, format: anydoc.Format, options: Options, meanings: dict[int, str] | None = None) -> str:
+    """`meanings` is a table for `str.translate`."""
     try:
         document = anydoc.to_document(data, format)
     except anydoc.EncryptedError as error:
         raise Unreadable("The file is encrypted. Save a copy with no password.") from error
     except anydoc.ConvertError as error:
         raise Unreadable(f"The file is damaged, too large, or not what its extension says ({error}).") from error
-    writer = _Writer([note.id for note in document.notes])
+    writer = _Writer([note.id for note in document.notes], meanings or {})
     notes = "".join(f"<li>{writer.blocks(note.blocks)}</li>" for note in document.notes)
     pictures = {str(asset.id): asset.data for asset in document.assets}
     return to_markdown(f"{writer.blocks(document.blocks)}<ol>{notes}</ol>", options, pictures.get)
 
 
 class _Writer:
-    def __init__(self, notes: list[str]) -> None:
+    def __init__(self, notes: list[str], meanings: dict[int, str]) -> None:
+        self._meanings = meanings
         self._notes = {note: number for number, note in enumerate(notes, 1)}
 
     def blocks(self, blocks: Iterable[Any]) -> str:
@@ -82,7 +84,7 @@ class _Writer:
                 return "<br>"
             case "checkbox":
                 return f"{marks.box(inline.checked)} "
-        text = html.escape(inline.text or "")
+        text = html.escape((inline.text or "").translate(self._meanings))
         for tag, style in (("b", "bold"), ("i", "italic"), ("s", "strike")):
             text = f"<{tag}>{text}</{tag}>" if inline.style and getattr(inline.style, style) else text
         return text

@@ -25,10 +25,10 @@ def read(data: bytes, options: Options) -> dict[str, Any]:
     # A web page in one file, as Word imports it, is a message with no sender.
     if not any(name in message for name in _HEADERS) and not (options.depth and "Content-Type" in message):
         raise Unreadable("The file is not an e-mail: it has no From, To, Date or Subject header.")
-    return {"text": message_text(message, options)}
+    return {"text": _message_text(message, options)}
 
 
-def message_text(message: Any, options: Options) -> str:
+def _message_text(message: Any, options: Options) -> str:
     headers = "\n".join(f"{name}: {value}" for name in _HEADERS for value in message.get_all(name, ()))
     return "\n\n".join(block.strip() for block in (headers, *_blocks(message, options)) if block.strip())
 
@@ -38,14 +38,9 @@ def _blocks(part: Any, options: Options) -> Iterator[str]:
     if kind in _ENCRYPTED:
         raise Unreadable("The e-mail is encrypted or sealed with S/MIME. Save a plain copy.")
     if kind == "message/rfc822":
-        yield f"[Attached message]\n{message_text(part.get_content(), options)}"
+        yield f"[Attached message]\n{_message_text(part.get_content(), options)}"
     elif kind == "multipart/alternative":
-        forms = ["\n\n".join(_blocks(form, options)) for form in part.iter_parts()]
-        # The plain form comes first, but is sometimes only a line that points to the HTML one. Nor can it show
-        # what is struck out, raised, ticked or attached.
-        longest = max(map(len, forms), default=0)
-        full = [form for form in forms if len(form) * 3 >= longest]
-        yield next((form for form in forms[1:] if _MORE_THAN_PLAIN.search(form)), full[0] if full else "")
+        yield fullest(["\n\n".join(_blocks(form, options)) for form in part.iter_parts()])
     elif part.is_multipart():
         for inner in part.get_payload():
             yield from _blocks(inner, options)
@@ -55,6 +50,16 @@ def _blocks(part: Any, options: Options) -> Iterator[str]:
         yield _text(part, options)
     elif kind not in _SIGNATURES:
         yield _attachment(part, part.get_filename() or kind, options)
+
+
+def fullest(forms: list[str]) -> str:
+    """The plain form of a body comes first and will do, unless it only points to the HTML one.
+
+    Nor can it show what is struck out, raised, ticked or attached.
+    """
+    longest = max(map(len, forms), default=0)
+    full = next((form for form in forms if len(form) * 3 >= longest), "")
+    return next((form for form in forms[1:] if _MORE_THAN_PLAIN.search(form)), full)
 
 
 def _attachment(part: Any, name: str, options: Options) -> str:

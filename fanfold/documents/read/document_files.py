@@ -10,31 +10,42 @@ from typing import Any
 from fanfold.core.errors import InputError
 from fanfold.documents import formats, limits
 from fanfold.documents.files import InputFile
-from fanfold.documents.read.streams import decode_lines, open_bytes
+from fanfold.documents.read.streams import Undecodable, decode_lines, open_bytes
 
 
-def read_document(file: InputFile, encoding: str | None, *, extracts_here: bool) -> dict[str, Any]:
-    def failing(reason: str) -> dict[str, Any]:
-        return {"id": file.name, "$document": {"format": file.format, "error": reason}}
-
+def read_document(file: InputFile, encoding: str | None, *, extracts_here: bool, is_alone: bool) -> dict[str, Any]:
+    """One among many that does not decode fails its own row."""
     if extracts_here and (problem := formats.missing_extra(file.format)):
         raise InputError(f"{file.name}: {problem}")
+    try:
+        return _fields(file, encoding)
+    except Undecodable as error:
+        if is_alone:
+            raise
+        return _failing(file, str(error))
+
+
+def _failing(file: InputFile, reason: str) -> dict[str, Any]:
+    return {"id": file.name, "$document": {"format": file.format, "error": reason}}
+
+
+def _fields(file: InputFile, encoding: str | None) -> dict[str, Any]:
     limit = limits.ROW_CHARACTERS if file.format == "text" else limits.DOCUMENT_BYTES
     content = io.BytesIO()
     with open_bytes(file) as stream:
         while content.tell() <= limit and (block := stream.read(1 << 16)):
             content.write(block)
     if content.tell() > limit:
-        return failing(f"The file is over the limit of {limits.megabytes(limit)} for one document. Split it.")
+        return _failing(file, f"The file is over the limit of {limits.megabytes(limit)} for one document. Split it.")
     if not content.tell():
-        return failing("The file is empty.")
+        return _failing(file, "The file is empty.")
     content.seek(0)
     if file.format == "html":
         return {"id": file.name, "$document": {"format": "html", "data": _html_in_utf8(content, file.name, encoding)}}
     if file.format != "text":
         return {"id": file.name, "$document": {"format": file.format, "data": content.getvalue()}}
     text = "".join(decode_lines(content, file.name, encoding or "utf-8"))
-    return {"id": file.name, "text": text} if text.strip() else failing("The file is empty.")
+    return {"id": file.name, "text": text} if text.strip() else _failing(file, "The file is empty.")
 
 
 def _html_in_utf8(content: io.BytesIO, name: str, encoding: str | None) -> bytes:
@@ -45,7 +56,7 @@ def _html_in_utf8(content: io.BytesIO, name: str, encoding: str | None) -> bytes
         try:
             encoding = io.TextIOWrapper(io.BytesIO(), declared[1].decode()).encoding
         except LookupError:
-            raise InputError(f"{name}: it declares an unknown encoding. Name the right one with --encoding.") from None
+            raise Undecodable(f"{name}: it declares an unknown encoding. Name the right one with --encoding.") from None
         # The HTML standard gives these two labels the meaning of Windows' superset.
         encoding = "cp1252" if codecs.lookup(encoding).name in ("iso8859-1", "ascii") else encoding
     return "".join(decode_lines(content, name, encoding or "utf-8")).encode()

@@ -66,6 +66,7 @@ class _Unread:
     id: str
     origin: str
     file: InputFile
+    is_alone: bool
 
 
 def read_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) -> Iterator[Row]:
@@ -131,7 +132,7 @@ def _file_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) 
                 dropped += len(notes[_MOST_NOTES:])
                 del notes[_MOST_NOTES:]
             else:
-                yield _Unread(file.name, file.name, file)
+                yield _Unread(file.name, file.name, file, is_alone=file.named and found.total() == 1)
     finally:
         if dropped:
             notes.append(f"Notes on further files are left out: {dropped:,} of them.")
@@ -161,7 +162,9 @@ def _select(rows: Iterator[Row | _Unread], options: ReadOptions) -> Iterator[Row
             if isinstance(row, Row):
                 yield row
             else:
-                fields = read_document(row.file, options.encoding, extracts_here=options.extracts_here)
+                fields = read_document(
+                    row.file, options.encoding, extracts_here=options.extracts_here, is_alone=row.is_alone
+                )
                 yield Row(row.id, fields, row.origin, is_document=True)
         seen.flush()
 

@@ -11,7 +11,12 @@ from typing import IO, Any, cast
 
 from fanfold.core.errors import InputError
 from fanfold.documents import formats, limits
+from fanfold.documents.archives import ZipProblem
 from fanfold.documents.files import InputFile
+
+
+class Undecodable(InputError):
+    """A fault in a file's own bytes, which no second try at fetching it would mend."""
 
 
 class _Counted(io.RawIOBase):
@@ -29,7 +34,7 @@ class _Counted(io.RawIOBase):
         buffer[: len(block)] = block
         self.count += len(block)
         if self._packed and limits.is_bomb(self._packed.count, self.count):
-            raise InputError(
+            raise Undecodable(
                 f"{self._name}: it unpacks to over {limits.UNPACK_RATIO} times its size, which is the limit. "
                 "If the file is sound, unpack it first."
             )
@@ -41,14 +46,16 @@ def open_bytes(file: InputFile) -> Iterator[IO[bytes]]:
     """The file's content, unpacked if it is gzipped."""
     try:
         with file.open() as stream:
-            if formats.extension(file.path)[1]:
+            if formats.extension(file.name)[1]:
                 if file.format in formats.TABLES.values() and stream.seekable():
                     _try_unpacking(stream, file.name)
                 yield _unpacked(stream, file.name)
             else:
                 yield stream
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{file.name}: the compressed data is damaged or cut short: {error}.") from error
+        raise Undecodable(f"{file.name}: the compressed data is damaged or cut short: {error}.") from error
+    except ZipProblem as error:
+        raise Undecodable(f"{file.name}: {error}") from error
     except OSError as error:
         raise InputError(f"{file.name}: cannot read it: {error.strerror or error}.") from error
 
@@ -80,7 +87,7 @@ def decode_lines(stream: IO[bytes], name: str, encoding: str, longest: int | Non
         line = read(size + 1).removeprefix("\ufeff")
         while line:
             if "\0" in line:
-                raise InputError(
+                raise Undecodable(
                     f"{name}, line {number}: it holds NUL bytes, so it is not text in the {encoding} encoding. "
                     "If the file is UTF-16, pass --encoding utf-16-le or utf-16-be; otherwise remove them."
                 )
@@ -90,7 +97,7 @@ def decode_lines(stream: IO[bytes], name: str, encoding: str, longest: int | Non
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):
             number += error.object.count(b"\n", 0, error.start)
-        raise InputError(
+        raise Undecodable(
             f"{name}, line {number}: the text is not in the {encoding} encoding. Save the file as UTF-8, or name "
             "its encoding: --encoding cp1252 for Excel's plain CSV in Western Europe and America, "
             "--encoding utf-16 for its 'Unicode text'."
