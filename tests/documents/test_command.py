@@ -28,7 +28,7 @@ MIXED = {
 def test_a_mixed_folder_becomes_a_spreadsheet_on_workers_that_cannot_see_it(cluster, provider):
     folder = shutil.copytree(SAMPLES / "mixed", cluster.folder / "inbox")
     save(folder / "damaged.pdf", (folder / "invoice.pdf").read_bytes()[:400])
-    save(folder / "old.doc", "not read")
+    save(folder / "old.pages", "not read")
     provider.configure(
         rules=[{"contains": words, "json": {"kind": kind, "euros": euros}} for words, kind, euros in MIXED.values()]
     )
@@ -49,7 +49,7 @@ def test_a_mixed_folder_becomes_a_spreadsheet_on_workers_that_cannot_see_it(clus
     ]
     assert sum(row["totalTokens"] for row in rows) == provider.bill().usage["totalTokens"]
     assert len(provider.requests()) == len(MIXED)
-    assert "1 .doc" in run.stderr
+    assert "1 .pages" in run.stderr
 
 
 def test_a_table_as_a_european_excel_saves_it_comes_back_with_its_columns(embedded):

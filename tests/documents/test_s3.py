@@ -47,7 +47,7 @@ def s3():
             "in/b.pdf": pdf("From a bucket"),
             "in/a/x.txt": b"text",
             "in/.hidden.txt": b"text",
-            "in/old.doc": b"x",
+            "in/old.pages": b"x",
             "input.csv": b"id;text\r\n007;x\r\n",
         }.items():
             client.put_object(Bucket="work", Key=key, Body=body)
@@ -64,7 +64,7 @@ async def test_objects_prefixes_and_patterns_are_read(s3):
     rows, notes = read("s3://work/in/")
     assert [row.id for row in rows] == ids_of("s3://work/in") == ["s3://work/in/a/x.txt", "s3://work/in/b.pdf"]
     assert (await extract(rows[1].fields))["text"] == "From a bucket"
-    assert "1 .doc" in notes[0]
+    assert "1 .pages" in notes[0]
     assert ids_of("s3://work/in/**/*.txt") == ["s3://work/in/a/x.txt"]
     assert fields_of("s3://work/input.csv") == [{"id": "007", "text": "x"}]
 

@@ -52,7 +52,7 @@ def test_a_duplicate_id_is_named_with_both_places_however_far_apart(here, betwee
 
 
 def test_a_folder_is_read_in_order_and_what_is_left_out_is_counted(here):
-    for name in ("b.md", "a/z.txt", "a/b/c.TXT", ".hidden.txt", ".git/x.txt", "~$lock.docx", "x.doc", "y.doc", "z"):
+    for name in ("b.md", "a/z.txt", "a/b/c.TXT", ".hidden.txt", ".git/x.txt", "~$lock.docx", "x.pages", "y.pages", "z"):
         save(here / "docs" / name, "text")
     (here / "docs/a/loop").symlink_to("..")
     os.mkfifo(here / "docs/pipe.txt")
@@ -60,7 +60,7 @@ def test_a_folder_is_read_in_order_and_what_is_left_out_is_counted(here):
     assert [row.fields for row in rows] == [
         {"id": name, "text": "text"} for name in ("docs/a/b/c.TXT", "docs/a/z.txt", "docs/b.md")
     ]
-    assert notes == ["Skipped 3 files of a kind that fanfold does not read: 2 .doc, 1 no extension."]
+    assert notes == ["Skipped 3 files of a kind that fanfold does not read: 2 .pages, 1 no extension."]
 
 
 def test_a_folder_of_many_tables_does_not_flood_the_user_with_notes(here):
@@ -124,7 +124,7 @@ def test_only_the_chosen_documents_are_opened(here, selection):
         ("a.txt", "text".encode("utf-16"), {}, "--encoding utf-16"),
         ("a.txt", "text".encode("utf-16-le"), {}, "NUL bytes.*--encoding"),
         ("a.txt", "text", {"id_column": "key"}, "the inputs are documents"),
-        ("a.doc", "x", {}, r"Save it as \.docx"),
+        ("a.pages", "x", {}, r"Save it as \.docx"),
         ("a.jsonl.gz", "plain", {}, "compressed data is damaged"),
         ("a.jsonl.gz", gzip.compress(b"{}\n" * 99)[:-9], {}, "cut short"),
     ],
