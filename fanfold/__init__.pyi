@@ -21,6 +21,7 @@ from .core.messages import Reply as Reply
 from .core.messages import Request as Request
 from .core.results import WorkflowResult as WorkflowResult
 from .core.usage import Usage as Usage
+from .documents.frames import to_table as to_table
 from .drivers.anthropic import AnthropicDriver as AnthropicDriver
 from .drivers.base import Call as Call
 from .drivers.base import Driver as Driver

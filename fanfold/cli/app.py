@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fanfold.cli import control, estimate, health, inspect, run, schedule, serve, worker
+from fanfold.cli import compare, control, estimate, health, inspect, run, schedule, serve, worker
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -33,7 +33,7 @@ def fanfold(
 
 
 for command in (
-    *(run.run, run.submit, run.wait, run.resume, run.retry, estimate.estimate),
+    *(run.run, run.submit, run.wait, run.resume, run.retry, estimate.estimate, compare.compare),
     *(inspect.check, inspect.status, inspect.results, inspect.tools, inspect.jobs, inspect.workers),
     *(control.pause, control.cancel, control.delete),
     worker.worker,

@@ -27,7 +27,8 @@ def estimate(job: JobFile, inputs: Inputs = None, *, options: JobOptions, as_jso
     from fanfold.cli.progress import Progress
     from fanfold.cli.report import describe
     from fanfold.client import estimate as estimating
-    from fanfold.client.draft import Draft, Files
+    from fanfold.client.draft import Draft
+    from fanfold.client.inputs import Files
 
     async def work(client: AsyncClient) -> Estimate:
         async def follow(sample: AsyncJobHandle) -> JobStatus:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,6 +14,9 @@ from fanfold.core.options import Destination, JobOptions, Overrides, RowOptions
 
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient
+    from fanfold.client.draft import Draft
+
+_SHOWN_AT_EACH_END = 1500
 
 
 @with_options
@@ -24,19 +28,39 @@ def check(
     rows: RowOptions,
     mermaid: Annotated[bool, typer.Option("--mermaid", help="Draw the job as a Mermaid flowchart.")] = False,
 ) -> None:
-    """Check a job file or graph, and any input, without sending anything."""
-    from fanfold.client.draft import Draft, Files
+    """Check a job file or graph, and any input, and show the first row's prompt. Nothing is sent."""
+    from fanfold.client.draft import Draft
+    from fanfold.client.inputs import Files
     from fanfold.core.settings import load_settings
 
     draft = Draft(job, Files(inputs or ()), JobOptions(**what.given(), **rows.given()), load_settings())
-    if inputs:
-        run_async(draft.read_through())
+    draft.report.notes += draft.check_providers()
+    first = run_async(draft.read_through()) if inputs else b""
     for note in draft.report.notes:
         say(note)
     if mermaid:
         print(draft.job.mermaid())
     else:
         print(printable(f"{job} is valid{f', and so are its rows: {draft.total:,}' if inputs else ''}."))
+        if first:
+            print(printable(run_async(_first_prompt(draft, first))))
+
+
+async def _first_prompt(draft: Draft, row: bytes) -> str:
+    from fanfold.client.rehearsal import rehearse
+    from fanfold.core.messages import message_text
+
+    rehearsal = await rehearse(dataclasses.replace(draft.plan, closing_workflow=""), [row], draft.settings)
+    if not rehearsal.sent:
+        return f"The first row makes no query that can be shown. {rehearsal.first_error}".rstrip()
+    (model, request), count = rehearsal.sent[0], len(rehearsal.sent)
+    lines = [f"\nThe first row's prompt, for {model}{f' (the first of about {count:,})' * (count > 1)}:"]
+    parts = [(message["role"], message_text(message)) for message in request.messages]
+    for role, text in parts or [("embed", " ".join(request.embed or ()))]:
+        if (excess := len(text) - 2 * _SHOWN_AT_EACH_END) > 0:
+            text = f"{text[:_SHOWN_AT_EACH_END]}\n[... {excess:,} more characters ...]\n{text[-_SHOWN_AT_EACH_END:]}"
+        lines += [f"--- {role}", text]
+    return "\n".join(lines)
 
 
 def status(job_id: JobId, as_json: AsJson = False) -> None:
@@ -95,10 +119,11 @@ def jobs(
             *(job.id, job.metadata["name"], state(job), job.metadata["createdAt"][:19].replace("T", " ")),
             *(f"{job.rows.ok:,}/{job.rows.total:,}", f"{job.rows.failed:,}"),
             *(f"{job.consumed_usage.total_tokens:,}", money(job.cost) + " + unknown" * bool(job.unknown_attempts)),
+            ", ".join(job.usage_by_model) or "-",
         ]
         for job in found
     ]
-    print_table(["ID", "NAME", "STATUS", "CREATED (UTC)", "OK", "FAILED", "TOKENS", "COST"], rows)
+    print_table(["ID", "NAME", "STATUS", "CREATED (UTC)", "OK", "FAILED", "TOKENS", "COST", "MODEL"], rows)
 
 
 def workers(as_json: AsJson = False) -> None:

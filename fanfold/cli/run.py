@@ -116,7 +116,8 @@ async def _submit(
     as_json: bool,
 ) -> AsyncJobHandle:
     from fanfold.cli.destination import check_streams, remember_destination
-    from fanfold.client.draft import Draft, Files
+    from fanfold.client.draft import Draft
+    from fanfold.client.inputs import Files
     from fanfold.client.submission import start
 
     draft = Draft(job, Files(inputs or ()), options, client.settings)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
+from fanfold.client.comparison import Comparison
 from fanfold.client.connection import AsyncClient
 from fanfold.client.deployment import Deployment
 from fanfold.client.draft import Draft, JobSource
@@ -52,6 +53,10 @@ class Client:
     def estimate(self, job: JobSource, rows: Any = None, **options: Any) -> Estimate:
         """See `AsyncClient.estimate`."""
         return self._reading_here(estimate, job, rows, options)
+
+    def compare(self, first: str, second: str | None = None, **options: Any) -> Comparison:
+        """See `AsyncClient.compare`."""
+        return self._run(self._client.compare(first, second, **options))
 
     def _reading_here(
         self,

@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
+from fanfold.client.comparison import Comparison, compare
 from fanfold.client.deployment import Deployment
 from fanfold.client.draft import Draft, JobSource, Reader, read_here
 from fanfold.client.estimate import Estimate, estimate
@@ -37,14 +39,29 @@ class AsyncClient(Deployment):
     async def submit(self, job: JobSource, rows: Any = None, **options: Any) -> AsyncJobHandle:
         """Start a job, or continue the unfinished one with the same content.
 
-        `job` is a job file's path or content. `rows` is an iterable of dicts, a table, or one or more paths.
-        `inputs` sets named values. The other `options` are the flags of `fanfold run`, such as `model` and `budget`.
+        `job` is a job file's path or content, or a registered workflow. `rows` is an iterable of dicts, a table, or one
+        or more paths. `inputs` sets named values, and `returns` is the answers' pydantic model or JSON Schema.
+        The other `options` are the flags of `fanfold run`, such as `model` and `budget`.
         """
         return await start(self, self._draft(job, rows, options))
 
     async def estimate(self, job: JobSource, rows: Any = None, **options: Any) -> Estimate:
         """What `submit` would send and cost. Nothing is sent, unless `sample` rows are to be run and measured."""
         return await estimate(self, self._draft(job, rows, options))
+
+    async def compare(
+        self,
+        first: str,
+        second: str | None = None,
+        *,
+        label: str | None = None,
+        labels: Any = None,
+        id_column: str | None = None,
+        out: str | Path | None = None,
+    ) -> Comparison:
+        """As `fanfold compare`, for one or two jobs' ids. `labels` may be whatever `submit` takes as rows."""
+        job_ids = [first] if second is None else [first, second]
+        return await compare(self, job_ids, label=label, labels=labels, id_column=id_column, out=out)
 
     def job(self, job_id: str) -> AsyncJobHandle:
         return AsyncJobHandle(self, job_id)
@@ -95,4 +112,5 @@ class AsyncClient(Deployment):
 
     def _draft(self, job: JobSource, rows: Any, options: Mapping[str, Any], reader: Reader = read_here) -> Draft:
         given = {"values" if name == "inputs" else name: value for name, value in options.items()}
-        return Draft(job, rows, JobOptions.parse(given), self.settings, reader=reader)
+        returns = given.pop("returns", None)
+        return Draft(job, rows, JobOptions.parse(given), self.settings, returns=returns, reader=reader)

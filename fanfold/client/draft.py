@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import hashlib
-import os
 import re
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,31 +12,23 @@ from typing import Any
 
 from fanfold.client.budget import budget_notes, check_priced
 from fanfold.client.destination import check_destination
+from fanfold.client.inputs import Files, open_rows
 from fanfold.core import codec
 from fanfold.core.errors import InputError
-from fanfold.core.options import Destination, JobOptions, Overrides, RowOptions
+from fanfold.core.options import Destination, JobOptions, Overrides
 from fanfold.core.settings import Settings
-from fanfold.documents.databases import is_database, without_password
-from fanfold.documents.read.rows import ReadOptions, ReadReport, Row, python_rows, read_rows
+from fanfold.documents.databases import is_database
+from fanfold.documents.read.rows import ReadReport, Row
 from fanfold.documents.write.output import check_carry, check_names
 from fanfold.drivers.providers import open_driver
 from fanfold.engine.host.plan import Plan
 from fanfold.jobs import load_job
 
-JobSource = str | Path | Mapping[str, Any]
+JobSource = str | Path | Mapping[str, Any] | Callable[..., Any]
 Reader = Callable[[Callable[[], Any]], Awaitable[Any]]
 """Calls a function that reads the input, on whichever thread may do that."""
 
 _PAGE_ROWS, _PAGE_BYTES = 2000, 2 * 2**20
-
-
-@dataclasses.dataclass(frozen=True)
-class Files:
-    """Inputs as a command takes them: files, folders, globs and URLs."""
-
-    paths: Sequence[str]
-    root: Path | None = None
-    """Ids and messages give paths relative to it."""
 
 
 async def read_here(read: Callable[[], Any]) -> Any:
@@ -55,31 +45,40 @@ class Draft:
         options: JobOptions,
         settings: Settings,
         *,
+        returns: Any = None,
         confined: bool = False,
         reader: Reader = read_here,
     ) -> None:
         """With no `rows` the job runs once. A `confined` job may name no path of this machine."""
         # A Path has made one slash of the two.
-        if not isinstance(source, Mapping) and is_database(re.sub(":/+", "://", str(source), count=1)):
+        if isinstance(source, str | Path) and is_database(re.sub(":/+", "://", str(source), count=1)):
             raise InputError("A database is an input, not a job file. Give the job file (YAML or JSON) first.")
         self.id = secrets.token_hex(6)
         self.options, self.settings, self.confined, self.reader = options, settings, confined, reader
-        self._source, self._given_rows = source, rows
+        self._source, self._given_rows, self._returns = source, rows, returns
         self._on_cluster = bool(settings.redis_url)
         self.job = load_job(
-            source, settings=settings, on_cluster=self._on_cluster, confined=confined, **options.given(Overrides)
+            source,
+            settings=settings,
+            on_cluster=self._on_cluster,
+            confined=confined,
+            returns=returns,
+            **options.given(Overrides),
         )
         self.name = self.job.name
         self.plan = self._plan()
-        self.report = ReadReport()
-        self.rows = self._rows(rows)
-        if not isinstance(source, Mapping):
+        self.report = ReadReport(list(self.job.notes))
+        self.rows: Iterable[Row] | None = open_rows(
+            rows, options, self.report, on_cluster=self._on_cluster, confined=confined
+        )
+        if isinstance(source, str | Path):
             self.report.inputs += [str(source), *self.job.included]
         self._keep: Sequence[str] | None = None
         self.distinct = ""
         """Drafts that differ in this never share a job."""
         self.cache_scope = ""
         self.total = 0
+        self._places: list[int] | None = [] if hasattr(rows, "itertuples") else None
         self._rows_hash = hashlib.sha256()
 
     def _plan(self) -> Plan:
@@ -100,6 +99,11 @@ class Draft:
         """Once the rows are read."""
         return codec.digest([self.plan, self.confined, self.distinct, self._rows_hash.digest()])
 
+    @property
+    def index(self) -> Any:
+        """Once the rows are read: their labels, if they came from a pandas frame."""
+        return None if self._places is None else self._given_rows.index[self._places]
+
     def again(self, **changes: Any) -> Draft:
         """The same job and input, with other options."""
         rows = self._given_rows
@@ -107,7 +111,15 @@ class Draft:
             given = "standard input" if isinstance(rows, Files) else "an iterator"
             raise InputError(f"--sample reads the input twice, which {given} does not allow. Give a file or a list.")
         options = self.options.changed(**changes)
-        return Draft(self._source, rows, options, self.settings, confined=self.confined, reader=self.reader)
+        return Draft(
+            self._source,
+            rows,
+            options,
+            self.settings,
+            returns=self._returns,
+            confined=self.confined,
+            reader=self.reader,
+        )
 
     def write_to(self, output: Destination) -> None:
         """Refuse, now or as the rows are read, what would keep the results from being written there."""
@@ -136,6 +148,18 @@ class Draft:
             notes += budget_notes(self.plan, {})
         return notes
 
+    def check_providers(self) -> list[str]:
+        """Refuse a model that could not be opened even with a key. On a cluster that is a note: workers may differ."""
+        notes = []
+        for name in [name for name in self.job.model_names if name not in self.job.live_drivers]:
+            try:
+                open_driver(name, self.settings, api_key="never-sent")
+            except InputError as error:
+                if not self._on_cluster:
+                    raise
+                notes.append(f"Warning: the job will pause, unless the workers can run {name}. Here: {error}")
+        return notes
+
     async def pages(self) -> AsyncIterator[list[bytes]]:
         """The rows, checked and as they are stored. Take them all before acting on any: the last may raise."""
         read, is_last = functools.partial(_next_page, self._stored_rows()), False
@@ -156,6 +180,9 @@ class Draft:
             self.job.check_row(row)
             if row and not self.total:
                 check_carry(self._keep, row)
+                self._note_unsent(row)
+            if row and self._places is not None:
+                self._places.append(row.place)
             given = {"id": 0, "fields": None} if row is None else {"id": row.id, "fields": row.fields}
             try:
                 stored = codec.encode(given)
@@ -165,23 +192,14 @@ class Draft:
             self.total += 1
             yield stored
 
-    def _rows(self, source: Any) -> Iterable[Row] | None:
-        if isinstance(source, str | Path):
-            source = Files([str(source)])
-        elif isinstance(source, Sequence) and source and all(isinstance(each, Path) for each in source):
-            source = Files([str(each) for each in source])
-        elif isinstance(source, Sequence) and source and not self.confined and _names_a_file(source[0]):
-            raise InputError(
-                f"A list of strings is a list of texts, but {without_password(source[0])!r} names a file or table. "
-                'To read it, give it alone, or give pathlib.Path objects. To send this as text, give {"text": ...}.'
+    def _note_unsent(self, row: Row) -> None:
+        id_column = (self.options.id_column or "id").strip().casefold()
+        if unsent := [name for name in self.job.unsent(row) if name.strip().casefold() != id_column]:
+            listed = ", ".join(unsent[:20]) + ", ..." * (len(unsent) > 20)
+            self.report.notes.append(
+                f"Only the column `text` is sent to the model, and not: {listed}. "
+                f"To send more, name each in the prompt, as ${{:row.text}} and ${{:row.{unsent[0]}}}."
             )
-        root = source.root if isinstance(source, Files) else None
-        options = ReadOptions(**self.options.given(RowOptions), root=root, extracts_here=not self._on_cluster)
-        if isinstance(source, Files) and source.paths:
-            return read_rows(source.paths, options, self.report)
-        if options.sql is not None:
-            raise InputError("--sql is read from a database, so INPUT must be one, such as sqlite:///shop.db.")
-        return None if source is None or isinstance(source, Files) else python_rows(source, options)
 
 
 def _next_page(rows: Iterator[bytes]) -> tuple[list[bytes], bool]:
@@ -197,9 +215,3 @@ def _next_page(rows: Iterator[bytes]) -> tuple[list[bytes], bool]:
 
 def _no_batches(name: str) -> InputError:
     return InputError(f"--batch needs OpenAI's or Anthropic's Batch API, which {name} is not known to have.")
-
-
-def _names_a_file(item: Any) -> bool:
-    if not isinstance(item, str) or len(item) >= 1000:
-        return False
-    return (is_database(item) and " " not in item) or (not set("./").isdisjoint(item) and os.path.exists(item))  # noqa: PTH110

@@ -20,14 +20,15 @@ from fanfold.client.results import RowResult
 from fanfold.client.status import JobStatus, money
 from fanfold.client.submission import start
 from fanfold.core import codec
-from fanfold.core.errors import FanfoldError
+from fanfold.core.errors import FanfoldError, InputError
 from fanfold.core.messages import Reply
 from fanfold.core.options import JobOptions
 from fanfold.core.settings import Settings
 from fanfold.core.usage import Usage, estimate_tokens, to_dollars
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import open_driver
-from fanfold.engine.host.plan import BUDGET_MAX_TOKENS, EMBEDDED_CONCURRENCY
+from fanfold.engine.host.plan import BUDGET_MAX_TOKENS, EMBEDDED_CONCURRENCY, Plan
+from fanfold.store.types import Tally
 
 _REHEARSED_ROWS = 300
 # Four characters to a token is right for English prose. Code, numbers and other scripts take more.
@@ -226,13 +227,10 @@ async def _measured_cost(
     reused = reused_tokens = dearest_token = 0.0
     for model, tally in (await store.usage_by_model(sample.id)).items():
         driver = draft.job.live_drivers.get(model) or _priced_driver(model, draft.settings)
-        cached, hits = tally.cached_usage, tally.cache_hits or 1
-        # A price can depend on a request's size, so it is the average hit that is priced.
-        hit = _cost(driver, [Usage(cached.prompt_tokens // hits, cached.completion_tokens // hits)], JobOptions())
-        thousand = _cost(driver, [Usage(1000, 0)], JobOptions())
-        if tally.unpriced or hit is None or thousand is None:
+        hits, thousand = _cost_of_hits(driver, tally, JobOptions()), _cost(driver, [Usage(1000, 0)], JobOptions())
+        if tally.unpriced or hits is None or thousand is None:
             return None
-        reused, reused_tokens = reused + hit * tally.cache_hits, reused_tokens + cached.total_tokens
+        reused, reused_tokens = reused + hits, reused_tokens + tally.cached_usage.total_tokens
         dearest_token = max(dearest_token, thousand / 1000)
     costs = [(each.cost or 0) + reused * each.cached_usage.total_tokens / (reused_tokens or 1) for each in results]
     # Two standard errors, of the rows that were not sampled.
@@ -245,3 +243,37 @@ async def _measured_cost(
     missed = max(0, rehearsed._characters - scale * sampled) / 4 * _MOST_PROMPT * dearest_token
     share = 0.5 if draft.options.batch else 1
     return share * max(0.0, total - margin), share * (total + max(margin, missed))
+
+
+def _cost_of_hits(driver: Driver, tally: Tally, options: JobOptions) -> float | None:
+    """A price can depend on a request's size, so the average hit is priced, and then the tokens left over."""
+    cached, hits = tally.cached_usage, tally.cache_hits or 1
+    (prompt, more_prompt), (reply, more_reply) = (
+        divmod(cached.prompt_tokens, hits),
+        divmod(cached.completion_tokens, hits),
+    )
+    counts = {
+        (prompt, reply): tally.cache_hits - more_prompt - more_reply,
+        (prompt + 1, reply): more_prompt,
+        (prompt, reply + 1): more_reply,
+    }
+    costs = [_cost(driver, [Usage(*tokens)], options) for tokens in counts]
+    return (
+        None if None in costs else sum((cost or 0) * count for cost, count in zip(costs, counts.values(), strict=True))
+    )
+
+
+async def uncached_cost(client: Deployment, job_id: str) -> float | None:
+    """What a job would have cost if the cache had answered nothing. None if a model is unpriced."""
+    store, total = client._store, 0.0
+    options = JobOptions(batch=Plan.decode(await store.spec(job_id)).batch)
+    for model, tally in (await store.usage_by_model(job_id)).items():
+        try:
+            hits = _cost_of_hits(_priced_driver(model, client.settings), tally, options) if tally.cache_hits else 0.0
+        except InputError:
+            # Only the workers know this provider.
+            return None
+        if tally.unpriced or hits is None:
+            return None
+        total += to_dollars(tally.cost) + hits
+    return round(total, 12)

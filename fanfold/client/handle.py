@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -38,8 +39,10 @@ def limited(limits: Limits, controls: Controls, budget: int, max_failure_rate: f
 
 
 class AsyncJobHandle:
-    def __init__(self, client: Deployment, job_id: str) -> None:
+    def __init__(self, client: Deployment, job_id: str, index: Any = None) -> None:
+        """`index` labels the rows, if they came from a pandas frame."""
         self.id = job_id
+        self._index = index
         self.notes: list[str] = []
         """What the user should know about the latest submission or control, in sentences."""
         self._client = client
@@ -128,12 +131,24 @@ class AsyncJobHandle:
         return await thread.run(write)
 
     async def table(self, kind: Literal["pandas", "polars", "arrow"] = "pandas", *, keep: Sequence[str] = ()) -> Any:
-        """The results as a table, with `data` as columns."""
+        """The results as a table, with `data` as columns. A pandas table has the index of the submitted frame."""
         from fanfold.documents.frames import to_table
 
         await self.check_keep(keep)
-        lines = [result.to_json(keep) async for page in self.pages(with_inputs=bool(keep)) for result in page]
-        return to_table(lines, kind)
+        record = await find_job(self._store, self.id)
+        results = [result async for page in self.pages(with_inputs=bool(keep)) for result in page]
+        if record.ok + record.failed < record.total:
+            warnings.warn(
+                f"Job {self.id} has not run to its end, so the table has only the rows that have: "
+                f"{len(results):,} of {record.total:,}.{' Call wait() first.' * (record.status == 'running')}",
+                stacklevel=2,
+            )
+        table = to_table((result.to_json(keep) for result in results), kind)
+        if kind == "pandas" and self._index is not None:
+            index = self._index[[result.position for result in results]]
+            # pandas refuses to merge on a name that both a column and a level have.
+            table.index = index.set_names([None if name in table.columns else name for name in index.names])
+        return table
 
     async def pending_tool_calls(self) -> list[dict[str, Any]]:
         await find_job(self._store, self.id)

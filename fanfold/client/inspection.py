@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from fanfold.client.deployment import Deployment
@@ -14,6 +15,7 @@ from fanfold.core import codec
 from fanfold.core.errors import InputError
 from fanfold.core.options import Controls
 from fanfold.engine.host.plan import Plan
+from fanfold.jobs.fields import find_key
 from fanfold.store.types import JobRecord
 
 _MOST_PROMPTS = 100
@@ -51,9 +53,15 @@ class Inspector:
             result.id, result.input = given["id"], given["fields"]
         return result
 
-    async def prompts(self, position: int) -> list[dict[str, Any]]:
-        """They are made again, since they are not stored. One that quotes an earlier reply shows a stand-in."""
+    async def prompts(self, position: int, replacing: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
+        """They are made again, since they are not stored. One that quotes an earlier reply shows a stand-in.
+
+        `replacing` gives other values to columns that the row has.
+        """
         record, stored = await self._input(position)
+        if replacing and (fields := (given := codec.decode(stored))["fields"]):
+            fields |= {key: value for name, value in replacing.items() if (key := find_key(fields, name))}
+            stored = codec.encode(given)
         plan = dataclasses.replace(await self._plan(), closing_workflow="")
         rehearsal = await rehearse(plan, [stored], self._settings, Controls.decode(record.controls).query)
         return [

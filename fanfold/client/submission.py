@@ -84,7 +84,7 @@ class Submission:
         if not (job_id := await self._store.seal_job(draft.id, draft.fingerprint, draft.total, limits)):
             raise StoreError(_LOST)
         self._is_started = job_id == draft.id
-        handle = AsyncJobHandle(client, job_id)
+        handle = AsyncJobHandle(client, job_id, draft.index)
         client.hosting.use_drivers(job_id, draft.job.live_drivers)
         if not self._is_started:
             record = await find_job(self._store, job_id)

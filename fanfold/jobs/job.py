@@ -34,6 +34,10 @@ class Job:
     """Drivers by name for a graph's own base URLs. Embedded only, and never stored."""
     may_add: Callable[[str], bool] = lambda _: True
     """Whether the answers can have a field of this name."""
+    unsent: Callable[[Row], list[str]] = lambda _: []
+    """The columns that the model is not shown, though the prompt has not chosen among them."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the user."""
     has_reduce: bool = False
     included: tuple[str, ...] = ()
     """The files that the job file names, which no output may overwrite."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import typing
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ from fanfold.jobs.output_fields import schema_of
 from fanfold.jobs.plugins import load_plugins
 from fanfold.jobs.prepared import PreparedJob, prepare_job
 from fanfold.prompts.structured import expect
+from fanfold.workflows import validators
 from fanfold.workflows.base import BUILT_IN, built_in, check_roles
 from fanfold.workflows.job_setup import job_setup
 from fanfold.workflows.setup import Setup
@@ -50,11 +53,40 @@ def _as_data(job: Mapping[str, Any]) -> dict[str, Any]:
     return copy
 
 
-def _with_schemas(job: Mapping[str, Any]) -> dict[str, Any]:
+def _type_of(step: Any) -> Any:
     """From Python, `output.schema` may be a pydantic type."""
+    output = step.get("output") if isinstance(step, Mapping) else None
+    schema = output.get("schema") if isinstance(output, Mapping) else None
+    return schema if isinstance(schema, type) or typing.get_origin(schema) else None
+
+
+def _name_validators(given: Any, step: dict[str, Any], *, on_cluster: bool) -> list[str]:
+    """Gives notes."""
+    if (returns := _type_of(given)) is None or not validators.has_validators(returns):
+        return []
+    if name := validators.name_for(returns, on_cluster=on_cluster):
+        step["validators"] = name
+        return []
+    note = (
+        f"The validators of {validators.shown_name(returns)} will not run, since the workers cannot import it. "
+        "Only its schema is checked. Define it in a plug-in that FANFOLD_PLUGINS names, here and on the workers."
+    )
+    warnings.warn(note, stacklevel=2)
+    return [note]
+
+
+def _workflow_name(workflow: Any) -> Any:
+    if callable(workflow) and not hasattr(workflow, "workflow_name"):
+        raise InputError("A function can be a job's workflow only once it is registered with @fanfold.workflow.")
+    return getattr(workflow, "workflow_name", workflow)
+
+
+def _with_schemas(job: Mapping[str, Any]) -> dict[str, Any]:
     job = dict(job)
-    if isinstance(output := job.get("output"), Mapping) and isinstance(output.get("schema"), type):
-        job["output"] = {**output, "schema": expect(output["schema"]).schema}
+    if "workflow" in job:
+        job["workflow"] = _workflow_name(job["workflow"])
+    if returns := _type_of(job):
+        job["output"] = {**job["output"], "schema": expect(returns).schema}
     if isinstance(job.get("reduce"), Mapping):
         job["reduce"] = _with_schemas(job["reduce"])
     return job
@@ -213,13 +245,17 @@ def _check_values_are_used(file: JobFile, values: Mapping[str, Any], setups: lis
                 raise InputError(f"--set {name}: the job has no input of that name.{suggest(name, known)}")
 
 
-def _load(data: Any, path: Path | None, model: str | None, values: Mapping[str, Any], confined: bool) -> Job:
+def _load(
+    data: Any, path: Path | None, model: str | None, values: Mapping[str, Any], confined: bool, on_cluster: bool
+) -> Job:
     if not isinstance(data, Mapping) or not data:
         raise InputError("a job must be a mapping with keys such as `model` and `prompt`, or a graph with `nodes`.")
-    data = _as_data(_with_schemas(data))
-    file = parse_job_file({key: value for key, value in data.items() if value is not None})
+    plain = _as_data(_with_schemas(data))
+    file = parse_job_file({key: value for key, value in plain.items() if value is not None})
     included = Included(path.parent if path else Path(), confined)
     spec = _resolve(file, included, model, _as_data(values))
+    notes = _name_validators(data, spec, on_cluster=on_cluster)
+    notes += _name_validators(data.get("reduce"), spec.get("reduce", {}), on_cluster=on_cluster)
     prepared, setups = _prepare(spec)
     _check_values_are_used(file, values, setups)
     models = spec.get("model", {})
@@ -235,26 +271,31 @@ def _load(data: Any, path: Path | None, model: str | None, values: Mapping[str, 
         query=file.query,
         attempts=file.retry.attempts if file.retry else DEFAULT_ATTEMPTS,
         may_add=prepared.data_may_have,
+        unsent=prepared.unsent,
+        notes=tuple(notes),
         has_reduce="reduce" in spec,
         included=tuple(map(str, included.paths)),
     )
 
 
 def load_job(
-    source: str | Path | Mapping[str, Any],
+    source: str | Path | Mapping[str, Any] | Callable[..., Any],
     *,
     settings: Settings,
     model: str | None = None,
     values: Mapping[str, Any] | None = None,
+    returns: Any = None,
     on_cluster: bool = False,
     confined: bool = False,
 ) -> Job:
     """Read and check a job file or a graph. Raises InputError.
 
     `model` replaces every model that the job names, and `values` are laid over its inputs. A `confined` job comes from
-    someone who may not read this machine's files, so it can name no path or URL.
+    someone who may not read this machine's files, so it can name no path or URL. `returns` replaces `output.schema`.
     """
     load_plugins(settings.plugins)
+    if callable(source):
+        source = {"workflow": source}
     path = None if isinstance(source, Mapping) else Path(source)
     if path and confined:
         raise InputError("A job that is sent to a server must be the job itself, and not a path.")
@@ -262,10 +303,15 @@ def load_job(
         raise InputError(f"{path}: this is an input, not a job file. Give the job file (YAML or JSON) first.")
     data = load_data(path) if path else source
     if isinstance(data, Mapping) and ("nodes" in data or data.get("workflow") == "graph"):
+        if returns is not None:
+            raise InputError("`returns` does nothing for a graph. Give the schema to the node that asks.")
         from fanfold.jobs.graphs import load_graph_job
 
         return load_graph_job(
             data, origin=path, settings=settings, model=model, values=values, on_cluster=on_cluster, confined=confined
         )
+    if returns is not None and isinstance(data, Mapping) and isinstance(output := data.get("output") or {}, Mapping):
+        kept = {key: value for key, value in output.items() if key not in ("fields", "many")}
+        data = {**data, "output": {**kept, "schema": returns}}
     with _at(str(path or "The job")):
-        return _load(data, path, model, values or {}, confined)
+        return _load(data, path, model, values or {}, confined, on_cluster)

@@ -8,17 +8,19 @@ import sys
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 
 from fanfold.core.codec import digest
 from fanfold.core.errors import InputError
+from fanfold.workflows.validators import PLUGINS
 
 
-def _import_file(path: Path) -> None:
+def _import_file(path: Path) -> ModuleType:
     # Under its own name, a file such as json.py or tasks.py would hide another module.
     name = f"fanfold_plugin_{digest(str(path))[:12]}"
     main_file = getattr(sys.modules.get("__main__"), "__file__", None)
     if name in sys.modules or (main_file and Path(main_file).resolve() == path):
-        return
+        return sys.modules.get(name) or sys.modules["__main__"]
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec
     assert spec.loader
@@ -28,6 +30,7 @@ def _import_file(path: Path) -> None:
     except BaseException:
         del sys.modules[name]
         raise
+    return sys.modules[name]
 
 
 def _describe(name: str, error: Exception) -> str:
@@ -45,10 +48,9 @@ def load_plugins(names: Iterable[str]) -> None:
         if path and not path.is_file():
             raise InputError(f"The plug-in {name} cannot be loaded: there is no file at {path}.")
         try:
-            if path:
-                _import_file(path)
-            else:
-                importlib.import_module(name)
+            module = _import_file(path) if path else importlib.import_module(name)
         except Exception as error:
             # A plug-in is the user's own code, and whatever it raises is theirs to see.
             raise InputError(f"The plug-in {name} cannot be loaded: {_describe(name, error)}") from error
+        if module not in PLUGINS:
+            PLUGINS.append(module)

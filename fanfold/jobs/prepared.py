@@ -64,6 +64,9 @@ class PreparedJob(ABC):
         properties = output.get("schema", {}).get("properties")
         return find_key(properties, name) is not None if properties else not output.get("many")
 
+    def unsent(self, row: Row) -> list[str]:
+        return []
+
     def check_row(self, row: Row | None) -> None:
         if row is None:
             if self._by:
@@ -117,6 +120,9 @@ class _BuiltInJob(PreparedJob):
 
     def _check(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> None:
         self._contexts.check(row_id, fields, is_document=is_document)
+
+    def unsent(self, row: Row) -> list[str]:
+        return [] if row.is_document else self._contexts.unsent(row.fields)
 
     async def _run(self, run: Run, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> WorkflowResult:
         context = self._contexts.make(row_id, fields, is_document=is_document)

@@ -92,6 +92,15 @@ class RowContexts:
         if self._takes == "chunks" or (self._takes == "messages" and not self._has_messages):
             raise InputError(f"The {self._name} workflow needs rows to read, but the job was given no input.")
 
+    def unsent(self, fields: Mapping[str, Any]) -> list[str]:
+        """The columns that are left out only because there is a `text`, and not by the prompt's own choice."""
+        text = find_key(fields, "text")
+        if text is None or self._named - {"text"}:
+            return []
+        used = {text, "id", "chunks", "messages", *self._moved}
+        used |= {find_key(fields, ".".join(source.steps)) or "" for source in self._sources}
+        return [name for name in fields if name not in used]
+
     def make(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> dict[str, Any]:
         """Raises RowError for a row that has nothing to send."""
         context: dict[str, Any] = {"values": self._values}

@@ -12,8 +12,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from fanfold.client.draft import Draft, Files
+from fanfold.client.draft import Draft
 from fanfold.client.errand import Errand
+from fanfold.client.inputs import Files
 from fanfold.core.errors import InputError
 from fanfold.core.options import Destination, JobOptions, split_names
 from fanfold.core.settings import Settings

@@ -54,6 +54,15 @@ class Retry(Limits, Body):
     """Query options to change, such as maxTokens."""
 
 
+class Compared(Body):
+    jobs: list[str] = Field(min_length=1, max_length=2)
+    """One job's id, or two. The second is judged against the first."""
+    label: str | None = Field(None, examples=["kind=truth"])
+    """FIELD=COLUMN: a field of the answers, and the input's column that holds the right ones."""
+    labels: list[dict[str, Any]] | None = None
+    """Rows that hold the column instead, each with its `id`."""
+
+
 def documented(json: type[Body], form: type[Body] | None = None, *, required: bool = False) -> dict[str, Any]:
     """What the OpenAPI document says of a body that a route reads by itself."""
     shapes = {"application/json": json, "multipart/form-data": form}

@@ -1,4 +1,4 @@
-"""The route that gives a job's results, in any format that `--out` writes."""
+"""The routes that give a job's results, in any format that `--out` writes, and that score them."""
 
 from __future__ import annotations
 
@@ -7,15 +7,19 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from starlette.responses import StreamingResponse
 
+from fanfold.client.comparison import compare
 from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.inspection import Inspector
 from fanfold.core.errors import InputError
 from fanfold.core.options import split_names
 from fanfold.documents import formats
 from fanfold.documents.write import to_json
+from fanfold.web import shapes
+from fanfold.web.bodies import Compared, documented, read_json
+from fanfold.web.responses import Json
 from fanfold.web.service import Served
 from fanfold.web.shapes import refusals
 
@@ -57,6 +61,18 @@ async def download_results(
     with tempfile.TemporaryDirectory(prefix="fanfold-results-") as folder:
         await handle.write(path := Path(folder, f"results.{kind}"), keep=columns)
         return StreamingResponse(_blocks(path.open("rb")), headers=headers, media_type=_MEDIA_TYPES[kind])
+
+
+@router.post(
+    "/v1/comparisons",
+    response_model=shapes.Comparison,
+    responses=refusals(413),
+    openapi_extra=documented(Compared, required=True),
+)
+async def compare_jobs(request: Request, service: Served) -> Response:
+    """The object that `fanfold compare --json` prints. Nothing is sent or stored."""
+    body = await read_json(request, Compared)
+    return Json((await compare(service, body.jobs, label=body.label, labels=body.labels, confined=True)).to_json())
 
 
 async def _lines(handle: AsyncJobHandle, columns: Sequence[str]) -> AsyncIterator[bytes]:

@@ -131,6 +131,21 @@ class Prompts(_Shape):
     """Each has a `path`, `model` and `messages`."""
 
 
+class Comparison(_Shape):
+    jobs: list[dict[str, Any]]
+    """Each has an `id`, `accuracy`, `low`, `high`, and its `cost` as if there were no cache."""
+    rows: int
+    unlabelled: int
+    unpaired: int
+    changed: int | None
+    difference: dict[str, float] | None
+    """The second job's accuracy less the first's: `value`, `low` and `high`."""
+    verdict: Literal["better", "worse", "undecided"] | None
+    rows_to_decide: int | None
+    examples: list[dict[str, Any]]
+    notes: list[str]
+
+
 class Worker(_Shape):
     id: str
     host: str

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from starlette.requests import Request
 
-from fanfold.client.draft import Draft, Files
+from fanfold.client.draft import Draft
+from fanfold.client.inputs import Files
 from fanfold.client.submission import Submission
 from fanfold.core import codec
 from fanfold.core.datafile import parse_data

@@ -11,6 +11,7 @@ from fanfold.prompts.expand import expand_for_job
 from fanfold.prompts.modules import Module, merge
 from fanfold.workflows.base import built_in
 from fanfold.workflows.setup import DEFAULT_MERGE_TOKENS, Options, Setup, merging_module
+from fanfold.workflows.validators import Validated
 
 
 def _job_module(step: Mapping[str, Any]) -> Module:
@@ -45,12 +46,14 @@ def job_setup(spec: Mapping[str, Any], part: str = "workflow") -> Setup[Any]:
     else:
         module = merging_module(module, {})
         variables = ["group"] if "by" in step else []
+    validators = (step if part == "reduce" else spec).get("validators")
     expanded, sources = expand_for_job(module, spec.get("inputs", {}), variables)
     return Setup(
         expanded,
         options,
         sources,
         has_format="outputFormat" in module,
+        validated=Validated(validators) if validators else None,
         many=step.get("output", {}).get("many", False),
         query=query,
         model=None if part == "workflow" else step.get("model"),

@@ -56,6 +56,8 @@ class Setup(Generic[OptionsT]):
     """What the module's templates name."""
     has_format: bool = False
     """Whether the user asked for an output format, so that a reply's tags or JSON become `data`."""
+    validated: Expectation | None = None
+    """Checks a whole answer in place of its schema."""
     many: bool = False
     """Whether each answer is a list of flat objects, so that `concat` can join them."""
     query: Mapping[str, Any] | None = None
@@ -114,6 +116,8 @@ class Setup(Generic[OptionsT]):
         if schema is None:
             return None
         expectation = _for_a_part(expect(schema)) if partial else expect(schema)
+        if self.validated and not partial and self.validated.schema == expectation.schema:
+            expectation = self.validated
         return TagsOrJson(expectation) if self.has_format else expectation
 
     async def ask(

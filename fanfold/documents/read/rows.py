@@ -35,6 +35,8 @@ class Row:
     origin: str
     """Where to look for it, such as "a.csv, line 7"."""
     is_document: bool = False
+    place: int = 0
+    """Its position in its table, before any selection."""
 
 
 class ReadOptions(RowOptions):
@@ -148,7 +150,7 @@ def _identified(records: Iterable[Record], finder: IdFinder, prefix: str) -> Ite
         row_id = id_of(fields, origin)
         if row_id is None:
             row_id = f"{prefix}{position}" if prefix else position
-        yield Row(row_id, fields, origin)
+        yield Row(row_id, fields, origin, place=position)
 
 
 def _select(rows: Iterator[Row | _Unread], options: ReadOptions) -> Iterator[Row]:
