@@ -55,7 +55,7 @@ async def _first_prompt(draft: Draft, row: bytes) -> str:
         return f"The first row makes no query that can be shown. {rehearsal.first_error}".rstrip()
     (model, request), count = rehearsal.sent[0], len(rehearsal.sent)
     lines = [f"\nThe first row's prompt, for {model}{f' (the first of about {count:,})' * (count > 1)}:"]
-    parts = [(message["role"], message_text(message)) for message in request.messages]
+    parts: list[tuple[str, str]] = [(message["role"], message_text(message)) for message in request.messages]
     for role, text in parts or [("embed", " ".join(request.embed or ()))]:
         if (excess := len(text) - 2 * _SHOWN_AT_EACH_END) > 0:
             text = f"{text[:_SHOWN_AT_EACH_END]}\n[... {excess:,} more characters ...]\n{text[-_SHOWN_AT_EACH_END:]}"

@@ -14,6 +14,7 @@ from fanfold.client.hosting import Hosting
 from fanfold.client.records import Records
 from fanfold.client.status import live_runners
 from fanfold.core.settings import Settings
+from fanfold.engine.host.duties import turn
 from fanfold.store.interface import Store
 from fanfold.store.types import JobRecord
 
@@ -48,8 +49,9 @@ class Deployment:
         """Those of a `job` go when it goes."""
         return Records(self._store, table, job)
 
-    async def take_turn(self, duty: str, holder: str, seconds: float) -> bool:
-        return await self._store.take_turn(duty, holder, seconds)
+    def turn(self, duty: str, holder: str, seconds: float) -> contextlib.AbstractAsyncContextManager[bool]:
+        """Gives whether a duty that one process at a time performs is this holder's, for the length of the block."""
+        return turn(self._store, duty, holder, seconds)
 
     def waiting_out_outages(self) -> contextlib.AbstractContextManager[None]:
         """Meanwhile, a call waits for a store that is away, instead of raising StoreError."""

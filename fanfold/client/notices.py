@@ -19,6 +19,7 @@ from fanfold.client.status import read_status
 from fanfold.core import codec
 from fanfold.core.errors import InputError, JobNotFound, StoreError
 from fanfold.core.settings import Webhook
+from fanfold.engine.host.duties import Duty
 from fanfold.store.interface import Store
 
 _NOTICES, _STATE = "notices", "webhook"
@@ -73,13 +74,15 @@ class Notifier:
 
     async def watch(self) -> None:
         """Deliver until cancelled, whenever it is this process's turn."""
+
+        async def look() -> None:
+            try:
+                await self._look()
+            except StoreError as error:
+                log.debug("Notices wait for the store: %s", error)
+
         try:
-            while True:
-                try:
-                    await self._look()
-                except StoreError as error:
-                    log.debug("Notices wait for the store: %s", error)
-                await asyncio.sleep(_LOOK_SECONDS)
+            await Duty(look, _LOOK_SECONDS).keep()
         finally:
             for task in self._sending.values():
                 task.cancel()

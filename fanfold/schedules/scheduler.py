@@ -12,7 +12,8 @@ from collections.abc import Callable
 from fanfold.client.connection import AsyncClient
 from fanfold.client.status import is_settled
 from fanfold.core.errors import StoreError
-from fanfold.schedules.beat import Beat
+from fanfold.engine.host.duties import Duty
+from fanfold.schedules.beat import LOOK_SECONDS, Beat
 from fanfold.schedules.heartbeats import end_heartbeats, send_heartbeat
 from fanfold.schedules.runs import SlotRun, Superseded, has_ended
 from fanfold.schedules.state import Run, Schedule, ScheduleTable
@@ -21,7 +22,7 @@ from fanfold.store.types import JobRecord
 _MOST_OVERLAPPING = 10
 # Without catching up, a slot is given up once it is this late.
 _LATE_SECONDS = 60
-_TURNS_PER_LEASE, _RENEWALS_PER_TURN, _HEARTBEATS_PER_LEASE = 4, 5, 10
+_TURNS_PER_LEASE, _HEARTBEATS_PER_LEASE = 4, 10
 
 log = logging.getLogger("fanfold")
 
@@ -35,13 +36,15 @@ class Scheduler:
         self._beat = Beat(clock)
         self._lease_seconds = client.settings.lease_seconds
         self._working: dict[str, tuple[SlotRun, asyncio.Task[None]]] = {}
+        self._looking = Duty(self._look_and_report, LOOK_SECONDS)
+        self._reported = time.monotonic()
 
     async def serve(self, stop: asyncio.Event, on_ready: Callable[[], None] = lambda: None) -> None:
         """Work until `stop` is set, then give the runs in hand a while to be started or written."""
         await send_heartbeat(self._client, self._id, time.time())
         on_ready()
         with self._client.waiting_out_outages():
-            looking, stopping = asyncio.create_task(self._keep_looking()), asyncio.create_task(stop.wait())
+            looking, stopping = asyncio.create_task(self._looking.keep()), asyncio.create_task(stop.wait())
             try:
                 await asyncio.wait([looking, stopping], return_when=asyncio.FIRST_COMPLETED)
                 if looking.done():
@@ -72,15 +75,14 @@ class Scheduler:
         if self._working:
             await asyncio.wait([task for _, task in self._working.values()], timeout=timeout)
 
-    async def _keep_looking(self) -> None:
-        last_heartbeat = time.monotonic()
-        while True:
-            delay = await self.look()
-            if time.monotonic() - last_heartbeat > self._lease_seconds / _HEARTBEATS_PER_LEASE:
-                progressed = min((run.errand.progressed for run, _ in self._working.values()), default=time.time())
-                await send_heartbeat(self._client, self._id, progressed)
-                last_heartbeat = time.monotonic()
-            await asyncio.sleep(delay)
+    async def _look_and_report(self) -> None:
+        if (delay := await self.look()) < LOOK_SECONDS:
+            asyncio.get_running_loop().call_later(delay, self._looking.prompt)
+        # In one duty with the looking, so that a heartbeat also says that slots are being looked for.
+        if time.monotonic() - self._reported > self._lease_seconds / _HEARTBEATS_PER_LEASE:
+            progressed = min((run.errand.progressed for run, _ in self._working.values()), default=time.time())
+            await send_heartbeat(self._client, self._id, progressed)
+            self._reported = time.monotonic()
 
     async def _tend(self, schedule: Schedule, is_due: bool) -> None:
         jobs = [await self._client.record(run.job) if run.job else None for run in schedule.runs]
@@ -140,18 +142,12 @@ class Scheduler:
     async def _in_turn(self, duty: str, run: SlotRun) -> None:
         """The turn only saves work. That a slot has one job rests on the run's record alone."""
         seconds = self._lease_seconds / _TURNS_PER_LEASE
-        if not await self._client.take_turn(duty, self._id, seconds):
-            return
-        work = asyncio.create_task(run.advance())
-        try:
-            while not (await asyncio.wait([work], timeout=seconds / _RENEWALS_PER_TURN))[0]:
-                await self._client.take_turn(duty, self._id, seconds)
-            work.result()
-        except Superseded:
-            pass
-        except StoreError as error:
-            log.warning("%s The run is taken up again.", error)
-            await asyncio.sleep(seconds / 2)
-        finally:
-            work.cancel()
-        await self._client.take_turn(duty, self._id, 0)
+        async with self._client.turn(duty, self._id, seconds) as is_ours:
+            try:
+                if is_ours:
+                    await run.advance()
+            except Superseded:
+                pass
+            except StoreError as error:
+                log.warning("%s The run is taken up again.", error)
+                await asyncio.sleep(seconds / 2)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import time
 from typing import Annotated
@@ -12,6 +11,7 @@ from fastapi import Depends, Request
 from fanfold.client.connection import AsyncClient
 from fanfold.core.errors import StoreError
 from fanfold.core.options import Controls
+from fanfold.engine.host.duties import Duty
 from fanfold.store.types import JobRecord
 from fanfold.web.idempotency import forget_old_keys
 
@@ -29,7 +29,9 @@ class Service(AsyncClient):
     async def keep_up(self) -> None:
         """Runs until it is cancelled, or meets a fault of fanfold's own."""
         upkeep_due, trouble = 0.0, ""
-        while True:
+
+        async def look() -> None:
+            nonlocal upkeep_due, trouble
             try:
                 if not self.on_cluster:
                     await self._run_own_jobs()
@@ -40,7 +42,8 @@ class Service(AsyncClient):
             except StoreError as error:
                 if trouble != str(error):
                     log.warning("%s", trouble := str(error))
-            await asyncio.sleep(_LOOK_SECONDS)
+
+        await Duty(look, _LOOK_SECONDS).keep()
 
     async def _run_own_jobs(self) -> None:
         # This also catches a job that was resumed just as its runner was leaving.

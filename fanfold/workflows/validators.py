@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from fanfold.engine.run.registry import MissingPlugin
+from fanfold.core.errors import MissingPlugin
 from fanfold.prompts.structured import Expectation, expect
 
 PLUGINS: list[ModuleType] = []

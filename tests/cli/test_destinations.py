@@ -1,11 +1,14 @@
 """Where results go, in the first command and in later ones."""
 
+import contextlib
+import csv
 import os
+import sqlite3
 
 import pytest
 
 import fanfold
-from tests.harness import eventually, read_lines
+from tests.harness import eventually, marker, read_lines
 
 
 @pytest.fixture
@@ -69,3 +72,79 @@ def test_a_cancelled_job_says_where_its_rows_are(embedded, provider):
     handle.cancel()
     provider.release()
     assert f"fanfold results {handle.id}" in run.wait(1).stderr
+
+
+def test_a_table_a_folder_or_a_pattern_gets_the_reduced_answer_of_each_group(embedded):
+    rows = embedded.write("in.csv", f"team,text\nNorth,{marker(0)}\n../South,{marker(1)}\nNorth,{marker(2)}\n")
+    job = embedded.job(reduce={"by": "team", "prompt": "Merge."})
+    job_id = embedded.fanfold("run", job, rows, "--reduce-out", "r.csv").job_id
+    answers = {"North": f"{marker(0)} {marker(2)}", "../South": marker(1)}
+    with (embedded.folder / "r.csv").open(encoding="utf-8-sig") as table:
+        assert {row["id"]: row["output"] for row in csv.DictReader(table)} == answers
+    for path, files in (("reports/", "reports/*.txt"), ("named/{id}.md", "named/*.md")):
+        embedded.fanfold("results", job_id, "--reduce-out", path)
+        assert sorted(each.read_text() for each in embedded.folder.glob(files)) == sorted(answers.values())
+
+
+def test_an_ungrouped_answer_is_the_one_file_of_its_folder(embedded, reducing):
+    embedded.fanfold("run", *reducing, "--reduce-out", "reports/")
+    assert "Merge." in (embedded.folder / "reports/all.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--reduce-out rows.jsonl", "overwrite the input"),
+        ("--reduce-out r.csv --out r.csv", "lies within it"),
+        ("--reduce-out r/ --out r/", "lies within it"),
+        ("--reduce-out r/{path}", "takes {id}"),
+    ],
+)
+def test_the_reduced_answer_may_replace_no_input_or_output(embedded, reducing, flags, message):
+    assert message in embedded.fanfold("run", *reducing, *flags.split(), expect=2).stderr
+
+
+def test_a_tree_is_mirrored_also_by_a_later_command(embedded, provider):
+    for number, name in enumerate(("en/a.md", "en/guide/b.md")):
+        embedded.write(name, marker(number))
+    assert "txet" in embedded.fanfold("run", embedded.job(), "en", "--out", "fr/{row.txet}", expect=2).stderr
+    assert provider.requests() == []
+    job = embedded.fanfold("run", embedded.job(), "en", "--out", "fr/{path}").job_id
+    embedded.fanfold("results", job, "--out", "de/{stem}.txt")
+    assert (embedded.folder / "fr/guide/b.md").read_text() == marker(1)
+    assert (embedded.folder / "de/guide/b.txt").read_text() == marker(1)
+
+
+def test_a_query_is_read_and_a_table_written_by_the_command_python_and_a_schedule(embedded):
+    url, query = f"sqlite:///{embedded.folder}/shop.db", "SELECT id, note AS text FROM notes WHERE id > 1"
+    with contextlib.closing(sqlite3.connect(embedded.folder / "shop.db", isolation_level=None)) as database:
+        database.execute("CREATE TABLE notes (id, note)")
+        database.executemany("INSERT INTO notes VALUES (?, ?)", [(number, marker(number)) for number in (1, 2)])
+        embedded.fanfold("run", embedded.job(), url, "--sql", query, "--out", f"{url}#a")
+        handle = embedded.client().submit(embedded.job(), url, sql=query)
+        handle.wait()
+        handle.write(f"{url}#b")
+        flags = ["--sql", query, "--cron", "@yearly", "--out", "sqlite:///shop.db#c"]
+        embedded.fanfold("schedule", "add", "s", embedded.job(), "sqlite:///shop.db", *flags)
+        embedded.fanfold("schedule", "trigger", "s")
+        embedded.start("schedule", "run").wait_for("Run ended: succeeded")
+        for table in "abc":
+            assert database.execute(f"SELECT output FROM {table}").fetchall() == [(marker(2),)]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "run URL job.json",
+        "run job.json URL",
+        "run job.json rows.jsonl --out URL",
+        "run job.json rows.jsonl --reduce-out URL",
+        "estimate job.json URL",
+        "schedule add s job.json URL --every 1h",
+        "schedule add s job.json rows.jsonl --every 1h --reduce-out URL",
+    ],
+)
+def test_no_message_shows_a_databases_password(embedded, reducing, arguments):
+    url = "nosuchdialect+driver://me:open-sesame@localhost/shop#notes"
+    done = embedded.fanfold(*arguments.replace("URL", url).split(), expect=2)
+    assert "open-sesame" not in done.stdout + done.stderr

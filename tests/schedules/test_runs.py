@@ -8,7 +8,7 @@ from fanfold.client.connection import AsyncClient
 from fanfold.core.errors import InputError
 from fanfold.schedules.declared import read_declared
 from fanfold.schedules.manager import ScheduleNotFound
-from tests.harness import marker, read_lines
+from tests.harness import PATIENCE, marker, read_lines
 from tests.schedules.bench import HOUR, Bench
 
 
@@ -342,3 +342,38 @@ def test_a_mistake_in_the_declared_file_is_named(tmp_path, text, message):
     (path := tmp_path / "schedules.yaml").write_text(text)
     with pytest.raises(InputError, match=rf"schedules\.yaml.*{message}"):
         read_declared(path)
+
+
+@pytest.mark.parametrize(("out", "files"), [("fr/", "fr/*.txt"), ("fr/{path}", "fr/**/*.md")])
+async def test_only_new_keeps_the_results_of_unchanged_files(bench, embedded, provider, out, files):
+    for number, name in enumerate(("en/a.md", "en/guide/b.md")):
+        embedded.write(name, marker(number))
+    assert (await add(bench, embedded, ["en"], only_new=True, out=out))["notes"] == []
+    await bench.next_slot()
+    embedded.write("en/a.md", marker(2))
+    await bench.next_slot()
+    assert paid_for(provider) == [0, 1, 2]
+    assert sorted(path.read_text() for path in embedded.folder.glob(files)) == [marker(1), marker(2)]
+    assert (embedded.folder / "fr/guide/b.md").exists() == ("{path}" in out)
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+async def test_a_run_outlives_its_removed_schedule_and_the_name_is_free(bench, embedded, provider, is_declared):
+    embedded.rows(2)
+    keys = {"job": str(embedded.job()), "input": "rows.jsonl", "every": "1h", "onlyNew": True, "out": "{name}.jsonl"}
+    file = embedded.write("schedules.json", json.dumps({"schedules": {"s": keys}}))
+    await bench.schedules.declare("file", read_declared(file))
+    provider.hold()
+    job = (await bench.look(HOUR))["runs"][0]["job"]
+    told = await bench.schedules.declare("file", {}) if is_declared else (await bench.schedules.remove("s"))["notes"]
+    assert f"Job {job} goes on" in told[-1]
+    assert await bench.schedules.list() == []
+
+    await add(bench, embedded, out="other.jsonl", paused=True)
+    provider.release()
+    left = bench.client.records("removed-schedules")
+    async with asyncio.timeout(PATIENCE):
+        while [each async for each in left.scan()]:
+            await bench.look(HOUR)
+    assert len(read_lines(embedded.folder / "s.jsonl")) == 2
+    assert (paid_for(provider), (await bench.look())["lastResult"]) == ([0, 1], None)
