@@ -4,7 +4,7 @@ MODEL ?= local/HuggingFaceTB/SmolLM2-135M-Instruct
 SEED ?= 1
 FAULTS ?= 200
 # The tests mostly wait for other processes, so more run at once than there are cores.
-JOBS ?= 3
+JOBS ?= 5
 
 BIN := .venv/bin
 # Python compiles a module when it is first imported, and most of what is installed never is.
@@ -17,8 +17,9 @@ demo: .venv/$(if $(filter local/%,$(MODEL)),local,core).installed
 	@FANFOLD_REDIS_URL= $(BIN)/fanfold run tasks/summarize.yaml tasks/documents --model $(MODEL) --no-cache || \
 		{ echo "To try fanfold with no model and no download: make demo MODEL=echo" >&2; exit 1; }
 
+# Files start in the order of their names: by their count of tests, the slowest would come last.
 test: lint programs
-	$(BIN)/pytest -q -n $(JOBS) --dist loadfile
+	$(BIN)/pytest -q -n $(JOBS) --dist loadfile --no-loadscope-reorder
 
 test-full: test .venv/local.installed
 	$(BIN)/pytest -q -m full -rP --show-capture=stdout

@@ -9,9 +9,6 @@ import pytest
 # Imports that close a circle, and are still to be removed.
 IGNORED = [
     "fanfold.cli.console -> fanfold.cli.logs",
-    "fanfold.client.handle -> fanfold.client.connection",
-    "fanfold.drivers.base -> fanfold.drivers.batch",
-    "fanfold.drivers.remote -> fanfold.drivers.batch",
     "fanfold.jobs.workflow_agent -> fanfold.jobs.load",
 ]
 

@@ -158,7 +158,7 @@ def finish(site, ids):
     runs["paused"] = site.start("resume", ids["paused"], "--out", "paused.out.jsonl", "--json")
     # A worker that came first might end a job, and the same command would then start a new one.
     assert all(run.job_id for run in runs.values())
-    site.start_workers(1)
+    site.start_workers(1, afresh=True)
     site.start("schedule", "run")
     runs["finished"] = site.start("wait", ids["finished"], "--out", "finished.out.jsonl", "--json")
     jobs = {name: _shown(site, run.wait(0).json, name) for name, run in runs.items()}

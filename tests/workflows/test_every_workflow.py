@@ -113,7 +113,7 @@ def faulty(request, new_site, shared_provider):
     certain = [{"model": name, "fault": fault, "times": 1} for name in JOBS for fault in ("server_error", "empty")]
     shared_provider.reset(rules=certain + RULES, faults={"server_error": 0.08, "empty": 0.08}, fault_streak=1, seed=4)
     with new_site(request.param) as site:
-        site.start_workers(2)
+        site.start_workers(2, afresh=True)
         return run_all(site)
 
 
@@ -123,7 +123,7 @@ def interrupted(request, new_site, shared_provider):
     last = [{"model": name, "contains": "<<b-", "skip": queries(name) - 1, "times": 1, "hold": True} for name in JOBS]
     shared_provider.reset(rules=last + RULES)
     with new_site(request.param, lease_seconds=6) as site, site.environment():
-        workers = site.start_workers(2, concurrency=32)
+        workers = site.start_workers(2, afresh=True, concurrency=32)
         submitter = site.spawn([sys.executable, "-c", SUBMIT_AND_STAY, json.dumps([JOBS, ROWS])]).wait_for("\n")
         client = site.client()
         handles = {name: client.job(job_id) for name, job_id in submitter.json.items()}
@@ -132,7 +132,7 @@ def interrupted(request, new_site, shared_provider):
         for process in (submitter, *workers):
             process.kill()
         shared_provider.release()
-        site.start_workers(1)
+        site.start_workers(1, afresh=True)
         return finish(site, handles)
 
 
