@@ -27,6 +27,10 @@ def describe(status: JobStatus) -> str:
         )
     if status.unknown_attempts:
         lines.append(f"Attempts that may have been billed but brought back no usage: {status.unknown_attempts:,}.")
+    if status.unread:
+        parts = ", ".join(f"{kind} ({count:,})" for kind, count in status.unread["parts"].items())
+        rows_hit = f"{status.unread['rows']:,} row{'s' * (status.unread['rows'] > 1)}"
+        lines.append(f"Not read, in {rows_hit}: {parts}. Each result lists its own under `unread`.")
     causes = [cause for cause in status.errors if cause["row"] is not None]
     lines += [
         f"Failed ({cause['kind']}): {cause['count']:,}, such as row {cause['row']}: {cause['message']}"

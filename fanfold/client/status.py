@@ -16,6 +16,7 @@ from fanfold.core.usage import NO_USAGE, Usage, to_dollars
 from fanfold.core.values import to_json_value
 from fanfold.engine.attempts.batches import open_batches
 from fanfold.engine.host.outcome import Outcome
+from fanfold.jobs.documents import count_unread
 from fanfold.store.interface import Store
 from fanfold.store.types import CLOSING_ROW, FINISHED, NO_BUDGET, JobRecord, Tally
 
@@ -54,6 +55,8 @@ class JobStatus:
     pending_tool_calls: list[dict[str, Any]] = field(default_factory=list)
     """Up to a hundred of them."""
     metadata: dict[str, Any] = field(default_factory=dict)
+    unread: dict[str, Any] = field(default_factory=dict)
+    """If documents held more than the model was given: how many `rows`, and their `parts` by kind."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -76,6 +79,7 @@ class JobStatus:
             "reason": self.reason,
             "pendingToolCalls": self.pending_tool_calls,
             "metadata": self.metadata,
+            **({"unread": self.unread} if self.unread else {}),
         }
 
 
@@ -139,6 +143,7 @@ async def read_status(store: Store, job_id: str, *, with_result: bool = True) ->
             "priority": controls.priority,
         },
     )
+    status.unread = await count_unread(store, job_id) if with_result else {}
     if record.failed:
         status.errors = [{**codec.decode(example), "count": count} for _, count, example in await store.causes(job_id)]
     if record.status in ("succeeded", "failed") and (with_result or record.status == "failed"):

@@ -15,7 +15,7 @@ from fanfold.core.results import WorkflowResult
 from fanfold.core.settings import Settings, load_settings
 from fanfold.core.sources import Source
 from fanfold.core.values import to_json_text, to_json_value
-from fanfold.documents.parse.extract import extract, needs_extraction, split_unread
+from fanfold.documents.parse.extract import needs_extraction
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import check_model_name, open_driver
 from fanfold.engine.run.direct import run_direct
@@ -29,6 +29,7 @@ from fanfold.graph.plain import plain
 from fanfold.graph.program import Program, known_agents
 from fanfold.graph.resolvers import Reads
 from fanfold.graph.schema import graph_definitions
+from fanfold.jobs.documents import read_document
 from fanfold.jobs.fields import no_such_field, with_aliases
 from fanfold.jobs.graph_loading import ROW_NAMES, load, naming
 from fanfold.jobs.job import DEFAULT_ATTEMPTS, Job
@@ -60,7 +61,7 @@ class GraphJob:
         given, fields = self.inject, row["fields"]
         unread: dict[str, Any] = {}
         if needs_extraction(fields):
-            fields, unread = split_unread(await run.step("$document", partial(extract, fields), harmless=True))
+            fields, unread = await read_document(run, "$document", fields, {})
         try:
             if fields is not None:
                 given = given | {"row": self._row_value(row["id"], plain(fields)), MAP_INDEX: run.row_number}

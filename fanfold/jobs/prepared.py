@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fanfold.core.errors import InputError, MissingPlugin, RowError
 from fanfold.core.results import WorkflowResult
 from fanfold.core.values import to_json_value
-from fanfold.documents.parse.extract import extract, needs_extraction, split_unread
+from fanfold.documents.parse.extract import needs_extraction
+from fanfold.jobs.documents import read_document
 from fanfold.jobs.fields import find_key, no_such_field
 from fanfold.jobs.row_context import RowContexts
 from fanfold.prompts.elements import as_text
@@ -86,9 +86,7 @@ class PreparedJob(ABC):
     async def run_row(self, run: Run, row: Mapping[str, Any]) -> dict[str, Any]:
         fields, unread = row["fields"], {}
         if is_document := needs_extraction(fields):
-            options = self.spec.get("documents", {})
-            read = partial(extract, fields, page_images=options.get("pageImages", False), ocr=options.get("ocr", False))
-            fields, unread = split_unread(await run.step("extract", read, harmless=True))
+            fields, unread = await read_document(run, "extract", fields, self.spec.get("documents", {}))
         try:
             result = await self._run(run, row["id"], fields, is_document=is_document)
             stored = stored_result(result) | unread

@@ -1,14 +1,18 @@
 """Documents and tables through `fanfold run`, from the user's files to the user's spreadsheet."""
 
 import csv
+import json
 import shutil
+import zipfile
 
 import openpyxl
 
 from tests.documents.making import SCAN, pdf, picture, save, saved
+from tests.documents.parse.originals import SIBLINGS
 from tests.harness import ROOT, read_lines
 
 SAMPLES = ROOT / "tasks" / "samples"
+CASES = SIBLINGS.with_name("cases")
 SCHEMA = {
     "type": "object",
     "properties": {"kind": {"type": "string"}, "euros": {"type": "number"}},
@@ -93,3 +97,31 @@ def test_the_sample_table_gives_the_same_results_in_each_format_and_through_a_pi
     assert results[0] == results[1] == results[2]
     assert "Café Lumière, 2026-03-03, 62: The driver" in results[0]
     assert len(results[0].splitlines()) == 5
+
+
+def test_typed_scanned_old_and_zipped_documents_become_a_spreadsheet_that_says_what_was_not_read(cluster, provider):
+    folder = cluster.folder / "inbox"
+    save(folder / "a-typed.pdf", pdf("Invoice 12"))
+    save(folder / "b-scanned.pdf", (CASES / "scan-first-page.pdf").read_bytes())
+    save(folder / "c-old.doc", (SIBLINGS / "lease.doc").read_bytes())
+    with zipfile.ZipFile(folder / "d.zip", "w") as archive:
+        archive.write(SIBLINGS / "deck.ppt", "2019/deck.ppt")
+        archive.writestr("latin.txt", "café".encode("cp1252"))
+    seen = ["Invoice 12", "pay 48,250 euros", "☐ Yes ☒ No", "The van costs €31,000."]
+    provider.configure(rules=[{"contains": words, "json": {"kind": words, "euros": 1}} for words in seen])
+
+    job = cluster.job(output={"schema": SCHEMA}, documents={"ocr": True})
+    run = cluster.start("run", job, "inbox", "--out", "fields.xlsx", "--json")
+    run.wait_for("Following job")
+    shutil.rmtree(folder)
+    cluster.start_workers(1)
+    run.wait(expect=3)
+
+    header, *cells = openpyxl.load_workbook(cluster.folder / "fields.xlsx").active.values
+    *rows, failed = [dict(zip(header, row, strict=True)) for row in cells]
+    assert [row["kind"] for row in rows] == seen
+    chart = "chart or embedded object"
+    assert [row["unread"] for row in rows] == [None, None, f"{chart}; comments", f"{chart} (page 2)"]
+    assert (failed["id"], failed["status"]) == ("inbox/d.zip/latin.txt", "failed")
+    assert f"Not read, in 2 rows: {chart} (2), comments (1)." in run.stderr
+    assert json.loads(run.stdout)["unread"] == {"rows": 2, "parts": {chart: 2, "comments": 1}}

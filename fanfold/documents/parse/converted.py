@@ -12,7 +12,7 @@ from typing import Any
 import anydoc
 
 from fanfold.documents.parse import Options, Unreadable, marks
-from fanfold.documents.parse.html import to_markdown
+from fanfold.documents.parse.html import to_markdown, without_seams
 from fanfold.documents.parse.numbering import spelled
 
 _NUMBERS = {
@@ -69,7 +69,7 @@ class _Writer:
         return "".join(items)
 
     def _inlines(self, inlines: Iterable[Any]) -> str:
-        return "".join(map(self._inline, inlines))
+        return without_seams("".join(map(self._inline, inlines)))
 
     def _inline(self, inline: Any) -> str:
         match inline.kind:

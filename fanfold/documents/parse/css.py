@@ -13,11 +13,13 @@ from bs4 import BeautifulSoup
 from bs4.element import NavigableString, Tag
 from tinycss2.color3 import parse_color
 
+from fanfold.documents.parse.glyphs import as_shown, symbol_font
+
 _SCREEN_PIXELS = 1280
 _PROPERTIES = frozenset((
     "display", "visibility", "opacity", "font-size", "font", "color", "background", "background-color",
     "background-image", "text-decoration", "text-decoration-line", "vertical-align", "overflow", "height", "max-height",
-    "width", "max-width", "position", "left", "top", "text-indent", "clip",
+    "width", "max-width", "position", "left", "top", "text-indent", "clip", "font-family",
 ))  # fmt: skip
 _NOTHING = re.compile(r"(0+\.?0*|\.0+)([a-z]*|%)")
 _FAR_AWAY = re.compile(r"-\d{4,}(\.\d+)?[a-z]+|-\d{3,}r?em")
@@ -31,6 +33,7 @@ class _Inherited(NamedTuple):
     is_invisible: bool = False
     has_no_size: bool = False
     is_struck: bool = False
+    font: str | None = None
     ink: Any = None
     paper: Any = None
     """None if it cannot be known."""
@@ -63,12 +66,21 @@ def apply_styles(page: BeautifulSoup) -> None:
             elif type(child) is NavigableString and child.strip():
                 if state.hides:
                     child.extract()
-                elif state.is_struck and not child.find_parent(("s", "del", "strike")):
+                    continue
+                if state.font:
+                    child.replace_with(child := NavigableString(as_shown(child, state.font)))
+                if state.is_struck and not child.find_parent(("s", "del", "strike")):
                     child.wrap(page.new_tag("s"))
         if element.name in ("img", "input") and state.is_invisible:
             element.extract()
-        elif element.name in ("span", "a", "font", "small") and style.get("vertical-align") in ("super", "sub"):
-            element.name = style["vertical-align"][:3]
+        elif element.name in ("span", "a", "font", "small"):
+            element.name = _shifted(style) or element.name
+
+
+def _shifted(style: Style) -> str | None:
+    if style.get("position") == "relative" and "font-size" in style and re.match(r"-[\d.]*[1-9]", style.get("top", "")):
+        return "sup"
+    return {"super": "sup", "sub": "sub"}.get(style.get("vertical-align", ""))
 
 
 def _is_out_of_sight(element: Tag, style: Style) -> bool:
@@ -101,6 +113,8 @@ def _inherit(state: _Inherited, element: Tag, style: Style) -> _Inherited:
         state = state._replace(has_no_size=bool(_NOTHING.fullmatch(size)))
     if "line-through" in style.get("text-decoration", "") + style.get("text-decoration-line", ""):
         state = state._replace(is_struck=True)
+    if family := style.get("font-family") or element.get("face"):
+        state = state._replace(font=symbol_font(str(family).partition(",")[0]))
     if (ink := style.get("color") or element.get("color") or element.get("text")) or element.name == "a":
         state = state._replace(ink=parse_color(str(ink or "")))
     paper = style.get("background-color") or style.get("background") or element.get("bgcolor")

@@ -67,12 +67,6 @@ def _missing_ocr(is_wanted: bool) -> str | None:
     return formats.missing_extra("ocr") if is_wanted else None
 
 
-def split_unread(extracted: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The fields that are for the workflow, and the keys that are for the row's result."""
-    fields = dict(extracted)
-    return fields, {"unread": unread} if (unread := fields.pop("unread", None)) else {}
-
-
 async def close_extractors() -> None:
     """End the idle extraction processes now, rather than after a while. More start when they are needed."""
     if (pool := _pool(os.getpid())).idle:

@@ -45,7 +45,7 @@ def to_markdown(
     pictures: Pictures = lambda _: None,
     address_characters: int = _ADDRESS_CHARACTERS_OF_A_LETTER,
 ) -> str:
-    page = BeautifulSoup(html, "lxml", huge_tree=True)
+    page = BeautifulSoup(re.sub(r"^\s*<\?xml[^>]*>", "", html), "lxml", huge_tree=True)
     title = page.head.title.get_text().strip() if page.head and page.head.title else ""
     _show_choices(page)
     apply_styles(page)
@@ -71,6 +71,13 @@ def to_markdown(
     )
     text: str = glyphs.as_shown(converter.convert_soup(page).strip().replace("\xad", ""))
     return f"{title}\n\n{text}" if text and title and title not in text[:500] else text
+
+
+def without_seams(html: str) -> str:
+    """One bold word may be stored as several pieces."""
+    for tag in "sib":
+        html = html.replace(f"</{tag}><{tag}>", "")
+    return html
 
 
 def _show_choices(page: BeautifulSoup) -> None:

@@ -18,6 +18,7 @@ _HALVES = """
     scale level quality income class old new built friendly effective sharing profit state user source purpose site
     house life right left hand face front back top mid near far fixed rate price so called e mail pre post ex key value
     read write only run single double paid due date written agreed owner law employee employer employed market
+    of the to and
 """
 
 

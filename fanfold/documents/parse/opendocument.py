@@ -11,7 +11,7 @@ from typing import Any
 from fanfold.documents.parse import Options, Unreadable, marks, paged
 from fanfold.documents.parse.equations import mathml
 from fanfold.documents.parse.glyphs import as_shown
-from fanfold.documents.parse.html import to_markdown
+from fanfold.documents.parse.html import to_markdown, without_seams
 from fanfold.documents.parse.images import is_icon, picture_text
 from fanfold.documents.parse.numbering import spelled
 from fanfold.documents.parse.package import Package, attribute, beside, tag_of
@@ -117,7 +117,7 @@ class _Document:
         pieces = [self._text(element.text, look)]
         for child in element:
             pieces += [self._html(child, look), self._text(child.tail, look)]
-        return "".join(pieces)
+        return without_seams("".join(pieces))
 
     def _text(self, text: str | None, look: Look) -> str:
         if not text or look.get("display") == "none":

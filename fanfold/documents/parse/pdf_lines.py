@@ -14,6 +14,7 @@ import math
 import re
 import struct
 from collections import Counter, deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pypdfium2 import raw
@@ -33,6 +34,7 @@ _CODE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ue000-\uf8ff]")
 _MAYBE_A_SYMBOL = re.compile(r"[þýüû¨oqxRST£Pm](?:(?<!\S.)(?!\S)|(?<=\dm)|(?<=\d m)(?=\w\b))")
 _EDGES = struct.Struct("4f")
 _PLACE = by_address(raw.FPDFText_GetLooseCharBox, ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+_UNICODE = by_address(raw.FPDFText_GetUnicode, ctypes.c_uint, ctypes.c_void_p, ctypes.c_int)
 _QUARTER = math.pi / 2
 _MOST_SLANT = 0.45
 
@@ -49,6 +51,26 @@ class _Run(NamedTuple):
 
 class PageText:
     def __init__(self, page: Any) -> None:
+        self._load(page)
+        quarters: Counter[int] = Counter()
+        if any(self._angles):
+            for (start, end), angle in zip(self._spans, self._angles, strict=True):
+                quarters[round(angle / _QUARTER) % 4] += end - start
+        self._quarter = quarters.most_common(1)[0][0] if quarters else 0
+        if self._quarter and (rotation := page.get_rotation()) != 360 - 90 * self._quarter:
+            # PDFium puts a line's pieces in order from the left of the page as it is shown.
+            page.set_rotation(360 - 90 * self._quarter)
+            self._load(page)
+            page.set_rotation(rotation)
+        self._has_codes = bool(_CODE.search(self._text))
+        maybe = (symbol.start() for symbol in _MAYBE_A_SYMBOL.finditer(self._text))
+        self._symbols = {at for at in maybe if _meaning(self._text[at], self._font(at)) != self._text[at]}
+        self.turned: list[str] = []
+        """Lines that run another way than most, such as a watermark or a note in the margin. `lines` finds them."""
+        self.is_marked = False
+        """Whether the lines differ from the plain text."""
+
+    def _load(self, page: Any) -> None:
         self._characters = page.get_textpage()
         self._handle = self._characters.raw
         self._address = ctypes.cast(self._handle, ctypes.c_void_p)
@@ -56,27 +78,17 @@ class PageText:
         self._text = self.plain
         if len(self.plain) != (count := self._characters.count_chars()):
             # PDFium leaves some characters out of its text, and counts others as two.
-            codes = (raw.FPDFText_GetUnicode(self._handle, index) for index in range(count))
-            self._text = "".join(BREAK if code == 2 else chr(min(code, 0x10FFFF)) for code in codes)
-        self._has_codes = bool(_CODE.search(self._text))
-        maybe = (symbol.start() for symbol in _MAYBE_A_SYMBOL.finditer(self._text))
-        self._symbols = {
-            index for index in maybe if _meaning(self._text[index], self._font(index)) != self._text[index]
-        }
+            codes = map(_UNICODE, itertools.repeat(self._address), range(count))
+            self._text = "".join(map(chr, map(min, codes, itertools.repeat(0x10FFFF)))).replace("\x02", BREAK)
         found = [line for line in _LINE.finditer(self._text) if not line[0].isspace()]
-        starts = [line.end() - len(line[0].lstrip()) for line in found]
-        angles = [raw.FPDFText_GetCharAngle(self._handle, start) for start in starts]
-        quarters: Counter[int] = Counter()
-        if any(angles):
-            for line, angle in zip(found, angles, strict=True):
-                quarters[round(angle / _QUARTER) % 4] += len(line[0])
-        self._quarter = quarters.most_common(1)[0][0] if quarters else 0
-        is_level = [math.cos(angle - self._quarter * _QUARTER) > math.cos(_MOST_SLANT) for angle in angles]
-        self._spans = [line.span() for line in itertools.compress(found, is_level)]
-        self.turned = [_whole(line[0]) for line, level in zip(found, is_level, strict=True) if not level]
-        """Lines that run another way than most, such as a watermark or a note in the margin."""
-        self.is_marked = False
-        """Whether the lines differ from the plain text."""
+        self._spans = [line.span() for line in found]
+        self._angles = [self._angle(line.end() - len(line[0].lstrip())) for line in found]
+
+    def _angle(self, index: int) -> float:
+        return float(raw.FPDFText_GetCharAngle(self._handle, index))
+
+    def _is_level(self, angle: float) -> bool:
+        return math.cos(angle - self._quarter * _QUARTER) > math.cos(_MOST_SLANT)
 
     def upright(self, left: float, top: float, right: float, bottom: float) -> Box:
         """A place on the page, seen with its text level."""
@@ -106,8 +118,7 @@ class PageText:
     def _rejoined(self) -> list[tuple[int, int, Line, bool]]:
         """PDFium ends a line where its text is raised or comes down again."""
         lines: list[tuple[int, int, Line, bool]] = []
-        for start, end in self._spans:
-            line, is_odd = self._line(start, end)
+        for start, end, line, is_odd in self._level_lines():
             if lines and _goes_on(before := lines[-1][2], line):
                 start, is_odd = lines.pop()[0], True
                 taller = max(before, line, key=lambda each: each.height)
@@ -115,14 +126,42 @@ class PageText:
             lines.append((start, end, line, is_odd))
         return lines
 
-    def _line(self, start: int, end: int) -> tuple[Line, bool]:
-        """Also whether it needs a closer look."""
+    def _level_lines(self) -> Iterator[tuple[int, int, Line, bool]]:
+        """PDFium runs lines together if they are drawn under different matrices, as a flattened form's values are."""
+        for (start, end), angle in zip(self._spans, self._angles, strict=True):
+            line, is_odd, is_straight = self._line(start, end)
+            if is_straight and self._is_level(angle):
+                yield start, end, line, is_odd
+                continue
+            pieces = self._apart(start, end)
+            self.is_marked |= len(pieces) > 1
+            for first, after, is_level in pieces:
+                if is_level:
+                    yield first, after, *self._line(first, after)[:2]
+                else:
+                    self.turned.append(_whole(self._text[first:after]))
+
+    def _apart(self, start: int, end: int) -> list[tuple[int, int, bool]]:
+        spans = [word.span() for word in _WORD.finditer(self._text, start, end)]
+        _, tops, _, bottoms = self._edges([first for first, _ in spans])
+        pieces: list[tuple[int, int, bool]] = []
+        for at, (first, after) in enumerate(spans):
+            is_level = self._is_level(self._angle(first))
+            is_beside = bottoms[at] <= tops[at - 1] and bottoms[at - 1] <= tops[at]
+            if pieces and pieces[-1][2] == is_level and (is_beside or not is_level):
+                first = pieces.pop()[0]
+            pieces.append((first, after, is_level))
+        return pieces if len(pieces) > 1 else [(start, end, pieces[0][2])]
+
+    def _line(self, start: int, end: int) -> tuple[Line, bool, bool]:
+        """Also whether it needs a closer look, and whether its words lie side by side."""
         found = list(_WORD.finditer(self._text, start, end))
         lefts, tops, _, bottoms = self._edges([word.start() for word in found])
         rights = self._edges([word.end() - 1 for word in found])[2]
         text = self._text[start:end]
         words = list(map(Word, _WORD.findall(text), lefts, rights))
         line = Line(words, max(tops), min(bottoms), text if self._text is self.plain else _whole(text))
+        is_straight = max(bottoms) <= min(tops)
         is_odd = self._has_codes and bool(_CODE.search(text))
         if not is_odd and (numbers := [number.span() for number in _NUMBER.finditer(self._text, start, end)]):
             # A letter after a number may be a footnote's.
@@ -130,7 +169,7 @@ class PageText:
             _, more_tops, _, more_bottoms = self._edges(ends)
             tops, bottoms = tops + more_tops, bottoms + more_bottoms
             is_odd = max(tops) - min(tops) + max(bottoms) - min(bottoms) > line.height / 4
-        return line, is_odd or any(start <= index < end for index in self._symbols)
+        return line, is_odd or any(start <= index < end for index in self._symbols), is_straight
 
     def _edges(self, indices: list[int]) -> list[list[float]]:
         """The lefts, tops, rights and bottoms of these characters."""

@@ -15,7 +15,7 @@ _MOST_SEGMENTS = 400
 _THICKEST_RULE = 3.5
 _TICK_BOX_SIDES = (5, 22)
 _SMALLEST_CHART_POINTS = 40
-_FEWEST_BARS = 3
+_FEWEST_BARS = {"upright": 2, "lying": 3}
 
 
 def by_address(function: Any, *types: Any) -> Any:
@@ -77,7 +77,11 @@ class Shapes:
             self.rules.append(box)
         elif width < _TICK_BOX_SIDES[1] and height < _TICK_BOX_SIDES[1]:
             self._small.append((box, path))
-        elif _is_coloured(path) and raw.FPDFPath_CountSegments(path) in (4, 5) and not _slopes(_strokes(path, matrix)):
+        elif (
+            _is_coloured(path)
+            and raw.FPDFPath_CountSegments(path) in (4, 5, 6, 7)
+            and not _slopes(_strokes(path, matrix))
+        ):
             self._bars.append(box)
         elif not self._has_slope:
             strokes = _strokes(path, matrix)
@@ -89,11 +93,17 @@ class Shapes:
     @property
     def has_chart(self) -> bool:
         """Whether there are sloping lines, or bars of one thickness and several lengths that start level."""
-        lengths: defaultdict[tuple[str, int, int], set[int]] = defaultdict(set)
+        lengths: defaultdict[tuple[str, int, int], set[tuple[int, int]]] = defaultdict(set)
+        # Lines of highlighted text would pass for lying bars, but they touch.
+        bottoms = {round(bar.bottom) + slack for bar in self._bars for slack in (-2, -1, 0, 1, 2)}
         for bar in self._bars:
-            lengths["upright", round(bar.bottom), round(bar.width)].add(round(bar.height))
-            lengths["lying", round(bar.left), round(bar.height)].add(round(bar.width))
-        return self._has_slope or any(len(found) >= _FEWEST_BARS for found in lengths.values())
+            lengths["upright", round(bar.bottom), round(bar.width)].add((round(bar.left), round(bar.height)))
+            if round(bar.top) not in bottoms:
+                lengths["lying", round(bar.left), round(bar.height)].add((round(bar.top), round(bar.width)))
+        return self._has_slope or any(
+            min(len(set(values)) for values in zip(*bars, strict=True)) >= _FEWEST_BARS[way]
+            for (way, _, _), bars in lengths.items()
+        )
 
     def tick_boxes(self) -> list[tuple[Box, bool]]:
         """Small squares and circles, and whether something is drawn in each."""
@@ -101,8 +111,11 @@ class Shapes:
         frames: list[Box] = []
         inner: list[Box] = []
         for box, path in sorted(small, key=lambda each: -each[0].width):
-            is_round = raw.FPDFPath_CountSegments(path) in (13, 14)
-            is_frame = is_round or (len(strokes := _strokes(path, None)) in (3, 4, 5) and not _slopes(strokes, 2))
+            segments = raw.FPDFPath_CountSegments(path)
+            is_round = segments in (13, 14)
+            is_frame = is_round or (
+                4 <= segments <= 6 and len(strokes := _strokes(path, None)) > 2 and not _slopes(strokes, 2)
+            )
             around = next((frame for frame in frames if frame.holds(*box.middle)), None)
             if not is_frame or (around and box.width < 0.8 * around.width):
                 inner.append(box)
@@ -132,9 +145,10 @@ def _matrix(item: Any, around: Any) -> Any:
 
 
 def _placed(left: float, bottom: float, right: float, top: float, matrix: Any) -> Box:
-    if matrix:
-        left, bottom, right, top = matrix.on_rect(left, bottom, right, top)
-    return Box(left, top, right, bottom)
+    if not matrix:
+        return Box(left, top, right, bottom)
+    (x1, y1), (x2, y2) = matrix.on_point(left, bottom), matrix.on_point(right, top)
+    return Box(min(x1, x2), max(y1, y2), max(x1, x2), min(y1, y2))
 
 
 def _strokes(path: Any, around: Any) -> list[Box]:

@@ -14,6 +14,8 @@ _COMMAND = re.compile(r"\\([a-zA-Z]+)(-?\d+)?")
 _NOT_TEXT = frozenset(("fonttbl", "colortbl", "stylesheet", "info", "pict", "listtext", "pntext", "sp", "mmath"))
 _SIGNS = frozenset(("u", "tab", "line", "emdash", "endash", "bullet", "lquote", "rquote", "ldblquote", "rdblquote"))
 _RAISED_HALF_POINTS = 5
+_SLACK_TWIPS = 30
+_MOST_COLUMNS = 63
 _SAME_AS_DEFAULT = 25
 
 Group = list[Any]
@@ -98,6 +100,36 @@ def _plain(group: Group) -> str:
     return "".join(_plain(token) if isinstance(token, list) else token * (token[0] != "\\") for token in group)
 
 
+class _Table:
+    """A row may start late, with no cells for the columns that it leaves out."""
+
+    def __init__(self) -> None:
+        self._edges: set[int] = set()
+        self._missing = 0
+        self._is_inside = self._has_started = False
+
+    def filled(self, token: str, name: str, number: int) -> str:
+        """Call it with each command, in order."""
+        if name == "trowd":
+            self._missing = 0
+        elif name == "trleft":
+            passed = sorted(edge for edge in self._edges if edge <= number + _SLACK_TWIPS)[:_MOST_COLUMNS]
+            self._missing = len(passed)
+            return token + "".join(f"\\cellx{edge} " for edge in passed)
+        elif name == "cellx" and all(abs(number - edge) > _SLACK_TWIPS for edge in self._edges):
+            self._edges.add(number)
+        elif name in ("pard", "intbl"):
+            self._is_inside = name == "intbl"
+            if self._is_inside and not self._has_started:
+                self._has_started = True
+                return token + "\\cell " * self._missing
+        elif name == "row":
+            self._has_started = False
+        elif name == "par" and not self._is_inside:
+            self._edges.clear()
+        return token
+
+
 class _Writer:
     def __init__(self, document: Group) -> None:
         self.inserts = marks.Inserts()
@@ -106,6 +138,7 @@ class _Writer:
         named = re.findall(r"\\f(\d+) (?:\\\w+-?\d* )*([^\\;{}]+);", fonts)
         self._symbol_fonts = {int(number): name for number, name in named if symbol_font(name)}
         self._last = ""
+        self._table = _Table()
 
     def _held(self, text: str) -> str:
         return "{\\uc0 " + self.inserts.hold(text).replace("\ufdd0", "\\u-560 ").replace("\ufdd1", "\\u-559 ") + "}"
@@ -119,7 +152,7 @@ class _Writer:
             name, number = _command(token)
             if name and name not in _SIGNS:
                 state = self._after(state, name, number)
-                pieces.append(token)
+                pieces.append(self._table.filled(token, name, number or 0))
             elif token == "\\*" or not (state.v or state.deleted or state.font):
                 pieces.append(token if token[0] == "\\" else marks.shifted(token, state.shift, self._last))
                 self._last = token if token[0] != "\\" else self._last

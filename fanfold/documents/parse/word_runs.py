@@ -133,8 +133,8 @@ def _show_fields(root: Any) -> None:
         control = tick.getparent().getparent()
         shown = marks.box(attribute(tick.find("{*}checked"), "val", "0") not in _OFF)
         tick.getparent().remove(tick)
-        if (first := next(control.iterfind(f"{W}sdtContent//{W}r"), None)) is not None:
-            first[:] = [*first.iterfind(f"{W}rPr"), *text_run(shown)]
+        for run in control.findall(f"{W}sdtContent//{W}r"):
+            run[:], shown = [*run.iterfind(f"{W}rPr"), *text_run(shown)], ""
     for settings in root.findall(f".//{W}fldChar/{W}ffData"):
         start = settings.getparent()
         code, *result = _field_parts(start)
