@@ -11,7 +11,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-full test-live lint chaos bench docs constraints programs
+.PHONY: demo test test-full test-live lint chaos bench docs constraints programs llama
 
 demo: .venv/$(if $(filter local/%,$(MODEL)),local,core).installed
 	@FANFOLD_REDIS_URL= $(BIN)/fanfold run tasks/summarize.yaml tasks/documents --model $(MODEL) --no-cache || \
@@ -21,13 +21,13 @@ demo: .venv/$(if $(filter local/%,$(MODEL)),local,core).installed
 test: lint programs
 	$(BIN)/pytest -q -n $(JOBS) --dist loadfile --no-loadscope-reorder
 
-test-full: test .venv/local.installed
+test-full: test .venv/local.installed llama
 	$(BIN)/pytest -q -m full -rP --show-capture=stdout
 
-# Makes about 30 short queries of a real provider, at your cost.
+# Makes about 20 short queries of a real provider, at your cost.
 test-live: .venv/dev.installed
 	@case "$(MODEL)" in local/*) echo "Name a model: make test-live MODEL=PROVIDER/MODEL" >&2; exit 2;; esac
-	LIVE_MODEL='$(MODEL)' LIVE_WORDS='$(WORDS)' $(BIN)/pytest -v tests/conformance
+	LIVE_MODEL='$(MODEL)' LIVE_WORDS='$(WORDS)' $(BIN)/pytest -v tests/conformance/test_model.py
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -51,6 +51,11 @@ constraints: .venv/dev.installed .venv/local.installed
 
 programs:
 	@sh .ci/install-programs
+
+llama:
+	@command -v llama-server >/dev/null || test -x .venv/llama/bin/llama-server || \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/llama" --channel conda-forge 'llama.cpp=*=cpu*' || \
+		{ echo "The full tests need llama.cpp's llama-server on the PATH, or micromamba to install it." >&2; exit 1; }
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fanfold needs Python 3.11 or newer: make PYTHON=...")'

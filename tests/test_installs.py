@@ -1,11 +1,13 @@
 """fanfold as a user gets it: installed elsewhere, beside their own Celery app, and from a fresh clone."""
 
+import contextlib
 import subprocess
 import sys
 
+import httpx
 import pytest
 
-from tests.harness import ROOT, clean_environment, marker, read_lines
+from tests.harness import ROOT, clean_environment, eventually, free_port, marker, read_lines
 
 OWN_APP = """
 import os
@@ -78,3 +80,34 @@ def test_make_demo_on_a_fresh_clone_prints_a_real_models_summaries_and_their_usa
     assert demo.stdout.count("## tasks/documents/") == 3
     assert "Summarize the text" not in demo.stdout
     assert "Usage: " in demo.stderr
+
+
+@pytest.mark.full
+@pytest.mark.timeout(900)
+def test_at_the_lowest_versions_that_it_allows_it_runs_jobs_and_serves(cluster, tmp_path):
+    uv, python = [sys.executable, "-m", "uv"], tmp_path / "env/bin/python"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    # Only an editable install has the project's own requirements count as direct ones.
+    install = ["pip", "install", "--quiet", "--python", python, "--resolution", "lowest-direct"]
+    subprocess.run([*uv, *install, "--editable", f"{ROOT}[aws,google,httpx,web]"], check=True)
+    command, port = tmp_path / "env/bin/fanfold", free_port()
+    schema = {"type": "object", "properties": {"summary": {"type": "string"}}, "required": ["summary"]}
+    cluster.env |= cluster.provider.cloud_env() | cluster.provider.google_login(tmp_path)
+    cluster.set(providers='{"openai": {"transport": "httpx"}}')
+
+    cluster.spawn([command, "worker"]).wait_for("Worker ready")
+    for model in ("openai/gpt-6-luna", "bedrock/m", "vertex/gemini-m"):
+        for where in ({}, {"FANFOLD_REDIS_URL": ""}):
+            job = cluster.job(model=model, output={"schema": schema})
+            done = cluster.spawn([command, "run", job, cluster.rows(20), "--json"], env=where).wait(0)
+            assert done.json["rows"]["ok"] == 20
+
+    server = cluster.spawn([command, "serve", "--port", str(port)])
+
+    def jobs():
+        assert server.returncode is None, str(server)
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}/v1/jobs", trust_env=False)
+
+    assert eventually(jobs).status_code == 200
+    assert httpx.get(f"http://127.0.0.1:{port}/openapi.json", trust_env=False).status_code == 200

@@ -71,9 +71,10 @@ class Batches(ABC):
         return len(body) + _ENVELOPE_BYTES
 
     @abstractmethod
-    async def submit(self, items: Sequence[Item], tag: str, *, embeddings: bool = False) -> str:
-        """Create a batch and return its id. After a transient error it may exist all the same: `find` it first.
+    async def submit(self, items: Sequence[Item], tag: str) -> str:
+        """Create a batch of one kind of request, and return its id.
 
+        After a transient error it may exist all the same: `find` it first.
         A full queue is an error of the kind "queue-full": raised here or, at OpenAI, later as `BatchState.error`.
         """
 
@@ -224,14 +225,8 @@ class OpenAIBatches(Batches):
             return "/v1/responses"
         return "/v1/embeddings" if _EMBEDDING.match(body) else "/v1/chat/completions"
 
-    async def submit(self, items: Sequence[Item], tag: str, *, embeddings: bool = False) -> str:
-        endpoint, *others = {self.kind_of(body) for _, body in items} or {""}
-        if others:
-            message = (
-                f"{self._channel.name} takes tools only through Responses, and a batch cannot mix those queries with "
-                'others. Set `protocol = "responses"` for its provider in fanfold.toml, and run the job again.'
-            )
-            raise DriverError(message, fault="account", kind="setting")
+    async def submit(self, items: Sequence[Item], tag: str) -> str:
+        endpoint = self.kind_of(items[0][1])
         line = b'{"custom_id":%b,"method":"POST","url":"' + endpoint.encode() + b'","body":%b}\n'
         content = b"".join([line % (wire.dumps(custom_id), body) for custom_id, body in items])
         file = ("fanfold.jsonl", content, "application/jsonl")
@@ -305,7 +300,7 @@ class AnthropicBatches(Batches):
     _path = "/v1/messages/batches"
     _after = "after_id"
 
-    async def submit(self, items: Sequence[Item], tag: str, *, embeddings: bool = False) -> str:
+    async def submit(self, items: Sequence[Item], tag: str) -> str:
         requests = [b'{"custom_id":%b,"params":%b}' % (wire.dumps(custom_id), body) for custom_id, body in items]
         created = await self._call("POST", self._path, b'{"requests":[%b]}' % b",".join(requests))
         with self._understood():

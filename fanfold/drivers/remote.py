@@ -92,6 +92,7 @@ class RemoteDriver(Driver):
         self.limits = config.limits_of(model)
         self.timeout = config.timeout
         self.accepted = accepted_by(self.protocol, model, config)
+        self._is_known = bool(self.accepted.model_fields_set)
         self.has_logprobs = self.has_logprobs and "logprobs" in self.accepted.fit({"logprobs": 0})
         self._pricer = pricer_for(self.provider, self.protocol, model, config, self.servers[0])
         self._prepare()
@@ -126,7 +127,8 @@ class RemoteDriver(Driver):
         """May raise any of `wire.MISSHAPEN`."""
 
     def _options(self, request: Request) -> Mapping[str, Any]:
-        return self.accepted.fit({**self._default_options, **request.options})
+        options = {**self._default_options, **request.options} if self._default_options else request.options
+        return self.accepted.fit(options) if self._is_known else options
 
     def _schema(self, request: Request, options: Mapping[str, Any]) -> Mapping[str, Any] | None:
         """The request's schema, or what `responseFormat`, which is in OpenAI's form, asks for."""

@@ -83,6 +83,13 @@ class ResponsesDriver(ChatDriver):
             body["text"] = {"format": {"type": form["type"], **form.get("json_schema", form)}}
         return body
 
+    def _check(self, reply: Reply, request: Request, options: Mapping[str, Any]) -> None:
+        # llama.cpp calls a response completed even when it was cut off.
+        cap = None if self._at_openai else options.get("maxTokens")
+        if cap and reply.finish_reason == "stop" and reply.usage and reply.usage.completion_tokens >= cap:
+            reply.finish_reason = "length"
+        super()._check(reply, request, options)
+
     def _usage(self, response: Any) -> tuple[Usage | None, Billing]:
         usage = wire.table(response, "usage")
         if "input_tokens" not in usage:
@@ -147,7 +154,7 @@ def _write_items(message: Message, parts: list[Part]) -> list[Block]:
     content = message_text(message) if is_plain else [_write_part(part) | breakpoint_of(part) for part in parts]
     if role == "tool":
         return [{"type": "function_call_output", "call_id": message.get("toolCallId", ""), "output": content}]
-    items: list[Block] = [{"role": role, "content": content}] if content or role == "user" else []
+    items: list[Block] = [{"type": "message", "role": role, "content": content}] if content or role == "user" else []
     for call in message.get("toolCalls", ()):
         text = call["arguments"] if isinstance(call["arguments"], str) else wire.dumps(call["arguments"]).decode()
         items.append({"type": "function_call", "call_id": call["id"], "name": call["name"], "arguments": text})

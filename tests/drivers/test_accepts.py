@@ -5,7 +5,6 @@ import json
 import jsonschema_rs
 import pytest
 
-from fanfold.core.errors import DriverError
 from tests.drivers.support import EVERY_PROTOCOL, ask, body_of, failure, request_of, user
 
 SEARCH = {"name": "search", "parameters": {"type": "object", "properties": {"q": {"type": "string"}}}}
@@ -93,15 +92,26 @@ async def test_only_the_requests_that_need_responses_go_there(reach, loopback):
     assert loopback.bill().requests == 5
 
 
-async def test_tools_go_through_responses_in_a_batch_too_but_not_beside_other_queries(reach, loopback):
-    driver, request = reach("openai/gpt-6-sol"), request_of(tools=[SEARCH])
-    batch = await driver.batches.submit([("a", driver.encode(request))], "tag")
-    assert [reply.content async for _, reply in driver.batches.results(batch, lambda _: request)] == ["<<a>>"]
-    bodies = [driver.encode(each) for each in (request, request_of(), request_of([], embed=["a"]))]
-    assert len(set(map(driver.batches.kind_of, bodies))) == 3
-    with pytest.raises(DriverError, match="cannot mix"):
-        await driver.batches.submit(list(zip("abc", bodies, strict=True)), "tag")
-    assert len(loopback.batches()) == 1
+def test_a_batch_job_sends_each_endpoint_its_own_requests(embedded):
+    plugin = """
+import fanfold
+@fanfold.workflow
+async def either(run, row):
+    options = {"tools": [{"name": "search"}]} if row["text"] < "<<doc-3" else {}
+    return (await run.query(row["text"], options=options)).content
+"""
+    embedded.set(plugins=embedded.write("either.py", plugin))
+    job = embedded.write("job.json", json.dumps({"model": "openai/gpt-6-sol", "workflow": "either"}))
+    done = embedded.fanfold("run", job, embedded.rows(5), "--batch", "--json").json
+    assert (done["rows"]["ok"], done["consumedUsage"]) == (5, embedded.provider.bill().usage)
+    assert sorted(len(batch["custom_ids"]) for batch in embedded.provider.batches()) == [2, 3]
+
+
+@pytest.mark.parametrize("name", ["gemini/m", "vertex/claude-m", "bedrock/m"])
+def test_a_cloud_refuses_a_batch_job_before_anything_is_sent(embedded, name):
+    embedded.env |= embedded.provider.cloud_env() | embedded.provider.google_login(embedded.folder)
+    refused = embedded.fanfold("run", embedded.job(model=name), embedded.rows(1), "--batch", expect=2)
+    assert ("Batch API" in refused.stderr, embedded.provider.bill().requests) == (True, 0)
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ async def test_a_silent_or_senseless_batch_api_is_a_transient_error(stub):
 
 async def test_embeddings_can_be_batched(openai, loopback):
     requests = {"e": request_of([], embed=["a", "b"])}
-    batch_id = await submit(openai, requests, embeddings=True)
+    batch_id = await submit(openai, requests)
     loopback.finish_batches()
     assert len((await results(openai, batch_id, requests))["e"].raw["data"]) == 2
 

@@ -165,7 +165,8 @@ class Courier:
             driver, api = self._api(record.id, model)
             if model not in rooms:
                 rooms[model] = await self._queue_room(record.id, model, batches)
-            if rooms[model] <= 0:
+            # A request for another endpoint waits for a batch of its own.
+            if rooms[model] <= 0 or (groups[model] and api.kind_of(body) != api.kind_of(groups[model][0][1])):
                 continue
             if record.budget != NO_BUDGET and not asked["hasBudget"]:
                 outdated = DriverError("The job has a budget now, so the request is made anew.", kind=OUTDATED)
