@@ -155,7 +155,8 @@ def _tokens(result: Any) -> Iterator[dict[str, Any]]:
 
     tops: Iterator[Any] = iter(result.get("topCandidates") or ())
     for token in result.get("chosenCandidates") or ():
-        yield renamed(token) | {"top_logprobs": [*map(renamed, next(tops, {}).get("candidates") or ())]}
+        top: Any = next(tops, {})
+        yield renamed(token) | {"top_logprobs": [*map(renamed, top.get("candidates") or ())]}
 
 
 def _tool_fields(options: Mapping[str, Any]) -> dict[str, Any]:
