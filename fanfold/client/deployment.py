@@ -40,6 +40,7 @@ class Deployment:
         self.on_cluster = self._store.on_cluster
         self.hosting = Hosting(self._store, settings)
         self._done_at: dict[str, float] = defaultdict(lambda: -math.inf)
+        self._has_batches: dict[str, bool] = {}
         self._warnings: list[str] = []
         self._room: int | None = None
         self._watched: dict[str, set[asyncio.Event]] = {}

@@ -130,13 +130,18 @@ class Draft:
             check_names(output.out, self.report, self.job.may_add, one_record_a_row=True)
         self._keep = output.keep
 
-    def check_models(self) -> list[str]:
-        """Refuse models that cannot run the job as its options ask. Gives notes."""
+    def check_models(self, has_batches: dict[str, bool]) -> list[str]:
+        """Refuse models that cannot run the job as its options ask. Gives notes.
+
+        `has_batches` remembers the models that were opened, which takes longer than all the rest of a small job.
+        """
         settings, notes = self.settings, []
         names = [name for name in self.job.model_names if name not in self.job.live_drivers]
         # On a cluster the keys and providers are the workers' affair, and a job that lacks one pauses.
         for name in () if self._on_cluster else names:
-            if open_driver(name, settings).batches is None and self.options.batch:
+            if name not in has_batches:
+                has_batches[name] = open_driver(name, settings).batches is not None
+            if self.options.batch and not has_batches[name]:
                 raise _no_batches(name)
         if self.options.batch:
             for name in self.job.model_names:

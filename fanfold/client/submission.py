@@ -37,7 +37,7 @@ class Submission:
         self._is_started = False
 
     async def __aenter__(self) -> Self:
-        self._notes = self.draft.check_models() + await self._client.warnings()
+        self._notes = self.draft.check_models(self._client._has_batches) + await self._client.warnings()
         try:
             await self._stage()
         except BaseException:

@@ -138,7 +138,7 @@ class Schedules:
         schedule = Schedule(name=name, id=secrets.token_hex(6), definition=definition, after=now)
         schedule.paused = definition.paused
         draft = await errand.run(lambda: prepare(self._client, schedule, now, errand))
-        notes = draft.check_models() + await self._client.warnings()
+        notes = draft.check_models({}) + await self._client.warnings()
         await draft.read_through()
         if definition.budget is not None and definition.input and draft.job.has_reduce:
             notes.append(_PARTLY_REDUCED)
