@@ -8,7 +8,6 @@ import pytest
 
 # Imports that close a circle, and are still to be removed.
 IGNORED = [
-    "fanfold.cli.console -> fanfold.cli.logs",
     "fanfold.jobs.workflow_agent -> fanfold.jobs.load",
 ]
 

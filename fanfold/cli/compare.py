@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from fanfold.cli.console import print_json, print_table, printable, say, with_client
+from fanfold.cli.connecting import with_client
+from fanfold.cli.console import print_json, print_table, printable, say
 from fanfold.cli.flags import AsJson, JobId
 from fanfold.core.options import Destination
 

@@ -8,14 +8,11 @@ import json
 import re
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from fanfold.core.blocking import new_event_loop
-
-if TYPE_CHECKING:
-    from fanfold.client.connection import AsyncClient
 
 Result = TypeVar("Result")
 
@@ -77,18 +74,6 @@ async def _interruptible(coroutine: Coroutine[Any, Any, Result]) -> Result:
     finally:
         if signal.getsignal(signal.SIGINT) is interrupt:
             signal.signal(signal.SIGINT, cancel)
-
-
-def with_client(work: Callable[[AsyncClient], Awaitable[Result]]) -> Result:
-    from fanfold.cli.logs import show_logs
-    from fanfold.client.connection import AsyncClient
-
-    async def connected() -> Result:
-        async with AsyncClient() as client:
-            return await work(client)
-
-    show_logs()
-    return run_async(connected())
 
 
 def on_stop_signals(first: Callable[[], object], second: Callable[[], object]) -> None:

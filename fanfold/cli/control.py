@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import typer
 
-from fanfold.cli.console import say, with_client
+from fanfold.cli.connecting import with_client
+from fanfold.cli.console import say
 from fanfold.cli.flags import JobId
 
 cache = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Manage the cache of good answers.")

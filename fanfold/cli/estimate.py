@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from fanfold.cli.console import Exit, print_json, say, with_client
+from fanfold.cli.connecting import with_client
+from fanfold.cli.console import Exit, print_json, say
 from fanfold.cli.flags import AsJson, Inputs, JobFile, with_options
 from fanfold.core.options import JobOptions
 

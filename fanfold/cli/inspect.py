@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fanfold.cli.console import print_json, print_table, printable, run_async, say, with_client
+from fanfold.cli.connecting import with_client
+from fanfold.cli.console import print_json, print_table, printable, run_async, say
 from fanfold.cli.flags import AsJson, Inputs, JobFile, JobId, with_options
 from fanfold.core.errors import InputError
 from fanfold.core.options import Destination, JobOptions, Overrides, RowOptions

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fanfold.cli.console import allow_many_connections, print_json, say, with_client
+from fanfold.cli.connecting import with_client
+from fanfold.cli.console import allow_many_connections, print_json, say
 from fanfold.cli.flags import AsJson, Inputs, JobFile, JobId, files_of_values, named_values, with_options
 from fanfold.core.errors import InputError
 from fanfold.core.options import Destination, JobOptions, Limits

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from fanfold.cli.connecting import with_client
 from fanfold.cli.console import (
     allow_many_connections,
     on_stop_signals,
@@ -20,7 +21,6 @@ from fanfold.cli.console import (
     printable,
     run_async,
     say,
-    with_client,
 )
 from fanfold.cli.flags import AsJson, JobFile, with_options
 from fanfold.core.options import Destination, JobOptions

@@ -5,6 +5,7 @@ This happens once, before any document is seen, so text from a document or a mod
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -54,9 +55,15 @@ def _map_strings(value: Any, change: Callable[[Any], Any], leaf: type = str) -> 
     return change(value) if isinstance(value, leaf) else value
 
 
+@functools.cache
+def _no_format() -> OutputFormat:
+    """Making one takes longer than all the rest of loading a small job."""
+    return OutputFormat.model_construct()
+
+
 def _place_output_format(module: Module, sections: Collection[str]) -> Module:
     """Put each block of the output format where a placeholder asks for it, or else among the instructions."""
-    output_format = module.get("outputFormat") or OutputFormat.model_construct()
+    output_format = module.get("outputFormat") or _no_format()
     blocks = output_format.blocks()
     injected = {"guide": output_format.inject_guide, "example": output_format.inject_example}
 
