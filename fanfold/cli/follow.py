@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import json
 
 from fanfold.cli.console import Exit, on_stop_signals, print_json, printable, say
 from fanfold.cli.destination import write_reduced
@@ -44,7 +45,7 @@ async def follow(client: AsyncClient, handle: AsyncJobHandle, output: Destinatio
         return Exit.FAILED
     say(describe(status))
     if status.status == "succeeded":
-        return Exit.FAILED_ROWS if status.rows.failed else Exit.DONE
+        return Exit.FAILED_ROWS if status.has_failures else Exit.DONE
     return Exit.PAUSED if status.status == "paused" else Exit.FAILED
 
 
@@ -86,18 +87,18 @@ async def _deliver(handle: AsyncJobHandle, status: JobStatus, output: Destinatio
         if not output.reduce_out:
             print(printable(status.output or ""), flush=True)
     elif output.out is None:
-        await _show_rows(handle, status.rows.total)
+        await _show_rows(handle, status)
 
 
-async def _show_rows(handle: AsyncJobHandle, total: int) -> None:
+async def _show_rows(handle: AsyncJobHandle, status: JobStatus) -> None:
+    total, shown = status.steps[-1].out + sum(step.failed for step in status.steps), 0
     async for result in handle.results():
-        if result.position == _MOST_ROWS_SHOWN:
+        if (shown := shown + 1) > _MOST_ROWS_SHOWN:
             say(f"These are the first {_MOST_ROWS_SHOWN} of {total:,} rows. For all: fanfold results {handle.id}")
             break
-        if total > 1:
-            print(
-                printable(f"## {result.id}\n{result.output if result.error is None else f'Failed: {result.error}'}\n")
-            )
+        if total > 1 or status.rows.total > 1:
+            text = result.output or (json.dumps(result.data, ensure_ascii=False)[:2000] if result.data else "")
+            print(printable(f"## {result.id}\n{text if result.error is None else f'Failed: {result.error}'}\n"))
         elif result.output is not None:
             print(printable(result.output))
     print(end="", flush=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,6 +15,7 @@ from fanfold.core.options import Destination, JobOptions, Overrides, RowOptions
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient
     from fanfold.client.draft import Draft
+    from fanfold.client.rehearsal import Sent
 
 _SHOWN_AT_EACH_END = 1500
 
@@ -48,14 +48,24 @@ def check(
 
 
 async def _first_prompt(draft: Draft, row: bytes) -> str:
-    from fanfold.client.rehearsal import rehearse
-    from fanfold.core.messages import message_text
+    from fanfold.client.rehearsal import for_one_row, rehearse
 
-    rehearsal = await rehearse(dataclasses.replace(draft.plan, closing_workflow=""), [row], draft.settings)
+    rehearsal = await rehearse(for_one_row(draft.plan), [row], draft.settings)
     if not rehearsal.sent:
         return f"The first row makes no query that can be shown. {rehearsal.first_error}".rstrip()
-    (model, request), count = rehearsal.sent[0], len(rehearsal.sent)
-    lines = [f"\nThe first row's prompt, for {model}{f' (the first of about {count:,})' * (count > 1)}:"]
+    steps = dict.fromkeys(sent.step for sent in rehearsal.sent)
+    shown = [_prompt([sent for sent in rehearsal.sent if sent.step == step]) for step in steps]
+    if len(steps) > 1:
+        shown.append("\nWhere a prompt shows an earlier step's answer, that is a stand-in.")
+    return "\n".join(shown)
+
+
+def _prompt(sent: list[Sent]) -> str:
+    from fanfold.core.messages import message_text
+
+    (model, request, step), count = sent[0], len(sent)
+    where = f" at step '{step}'" if step else ""
+    lines = [f"\nThe first row's prompt{where}, for {model}{f' (the first of about {count:,})' * (count > 1)}:"]
     parts: list[tuple[str, str]] = [(message["role"], message_text(message)) for message in request.messages]
     for role, text in parts or [("embed", " ".join(request.embed or ()))]:
         if (excess := len(text) - 2 * _SHOWN_AT_EACH_END) > 0:
@@ -76,7 +86,12 @@ def status(job_id: JobId, as_json: AsJson = False) -> None:
 
 
 @with_options
-def results(job_id: JobId, *, output: Destination) -> None:
+def results(
+    job_id: JobId,
+    *,
+    step: Annotated[str | None, typer.Option(metavar="NAME", help="Give this earlier step's records.")] = None,
+    output: Destination,
+) -> None:
     """Print a job's results as JSON lines, or write them. An unfinished job gives the rows that have ended."""
     from fanfold.cli.destination import recall_destination, write_reduced
     from fanfold.client.destination import check_destination
@@ -90,7 +105,7 @@ def results(job_id: JobId, *, output: Destination) -> None:
                 raise InputError(f"--reduce-out: job {job_id} has no answer from a reduce step.")
             write_reduced(found, output.reduce_out)
         if output.out or not output.reduce_out:
-            for note in await handle.write(output.out or "-", keep=output.keep or ()):
+            for note in await handle.write(output.out or "-", keep=output.keep or (), step=step):
                 say(note)
         if (ended := found.rows.ok + found.rows.failed) < found.rows.total:
             say(f"Job {job_id} is {found.status}: only {ended:,} of its {found.rows.total:,} rows had ended.")

@@ -66,6 +66,10 @@ class Progress:
         (then, ended_then), (now, ended) = self._samples[0], self._samples[-1]
         parts = [f"{ended:,}/{status.rows.total:,} rows", f"{status.rows.failed:,} failed"]
         parts += [f"{status.consumed_usage.total_tokens:,} tokens", money(status.cost)]
+        if len(status.steps) > 1:
+            parts += [
+                f"{step.name} {step.entered:,}>{step.out:,} {money(step.cost)}" for step in status.steps if step.entered
+            ]
         if hits := status.metadata["cacheHits"]:
             parts.append(f"{hits:,} cached")
         if ended > ended_then:

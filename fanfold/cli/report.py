@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from fanfold.client.status import NO_WORKERS, JobStatus, money
+from fanfold.client.steps import StepStatus
 from fanfold.core.usage import Usage
 
 _MOST_CAUSES_SHOWN = 5
 
 
 def state(status: JobStatus) -> str:
-    return "done, with failed rows" if status.status == "succeeded" and status.rows.failed else status.status
+    return "done, with failed rows" if status.status == "succeeded" and status.has_failures else status.status
 
 
 def describe(status: JobStatus) -> str:
@@ -21,6 +22,8 @@ def describe(status: JobStatus) -> str:
             f"  {model}: {_tokens(usage)}, {money(status.cost_by_model[model])}"
             for model, usage in status.usage_by_model.items()
         ]
+    if len(status.steps) > 1:
+        lines += [f"  {step.name}: {step_counts(step)}, {money(step.cost)}" for step in status.steps]
     if hits := status.metadata["cacheHits"]:
         lines.append(
             f"Answers from the cache, not paid for again: {hits:,} ({status.cached_usage.total_tokens:,} tokens)."
@@ -55,6 +58,11 @@ def describe(status: JobStatus) -> str:
     if status.status == "cancelled" and rows.ok + rows.failed:
         lines.append(f"For the rows that had ended: fanfold results {status.id} --out FILE")
     return "\n".join(lines)
+
+
+def step_counts(step: StepStatus) -> str:
+    others = [f"{count:,} {word}" for count, word in ((step.dropped, "dropped"), (step.failed, "failed")) if count]
+    return ", ".join([f"{step.entered:,} in", f"{step.out:,} out", *others])
 
 
 def _tokens(usage: Usage) -> str:

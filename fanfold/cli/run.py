@@ -12,7 +12,7 @@ from fanfold.cli.connecting import with_client
 from fanfold.cli.console import allow_many_connections, print_json, say
 from fanfold.cli.flags import AsJson, Inputs, JobFile, JobId, files_of_values, named_values, with_options
 from fanfold.core.errors import InputError
-from fanfold.core.options import Destination, JobOptions, Limits
+from fanfold.core.options import Changes, Destination, JobOptions
 
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient
@@ -83,13 +83,13 @@ def resume(
             metavar="FILE", help='Results of pending tool calls: {"ID": result}, or lines of {"id", "result"}.'
         ),
     ] = None,
-    limits: Limits,
+    changes: Changes,
     output: Destination,
     as_json: AsJson = False,
 ) -> None:
     """Go on with a job that is paused or was interrupted, and wait for it."""
     results = _read_tool_results(tool_results) if tool_results else None
-    _go_on(job_id, lambda handle: handle.resume(tool_results=results, **limits.given()), output, as_json)
+    _go_on(job_id, lambda handle: handle.resume(tool_results=results, **changes.given()), output, as_json)
 
 
 @with_options
@@ -98,13 +98,13 @@ def retry(
     *,
     max_tokens: Annotated[int | None, typer.Option(metavar="N", help="Short for --query maxTokens=N.")] = None,
     query: Annotated[list[str] | None, typer.Option(metavar="NAME=JSON", help="Change a query option.")] = None,
-    limits: Limits,
+    changes: Changes,
     output: Destination,
     as_json: AsJson = False,
 ) -> None:
     """Run a job's failed rows again, paying only for queries that have no good answer, and wait for it."""
     options = named_values("--query", query or ()) | ({} if max_tokens is None else {"maxTokens": max_tokens})
-    _go_on(job_id, lambda handle: handle.retry(query=options, **limits.given()), output, as_json)
+    _go_on(job_id, lambda handle: handle.retry(query=options, **changes.given()), output, as_json)
 
 
 async def _submit(

@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from fanfold.client.results import RowResult
-from fanfold.jobs.fields import find_key
+from fanfold.steps.fields import find_key
 
 ABSENT: Any = object()
 _NUMBER = re.compile(r"[+-]?(\d+|\d{1,3}(,\d{3})+)?(\.\d+)?(?<=\d)(e[+-]?\d{1,3})?")

@@ -129,16 +129,22 @@ class JobHandle:
     ) -> JobStatus:
         return self._run(self._handle.wait(timeout, on_progress=on_progress))
 
-    def results(self) -> Iterator[RowResult]:
-        pages = self._handle.pages()
+    def results(self, step: str | None = None) -> Iterator[RowResult]:
+        pages = self._handle.pages(step)
         while (page := self._run(next_of(pages))) is not None:
             yield from page
 
-    def write(self, path: str | Path, *, keep: Sequence[str] = ()) -> list[str]:
-        return self._run(self._handle.write(path, keep=keep))
+    def write(self, path: str | Path, *, keep: Sequence[str] = (), step: str | None = None) -> list[str]:
+        return self._run(self._handle.write(path, keep=keep, step=step))
 
-    def table(self, kind: Literal["pandas", "polars", "arrow"] = "pandas", *, keep: Sequence[str] = ()) -> Any:
-        return self._run(self._handle.table(kind, keep=keep))
+    def table(
+        self,
+        kind: Literal["pandas", "polars", "arrow"] = "pandas",
+        *,
+        keep: Sequence[str] = (),
+        step: str | None = None,
+    ) -> Any:
+        return self._run(self._handle.table(kind, keep=keep, step=step))
 
     def pending_tool_calls(self) -> list[dict[str, Any]]:
         return self._run(self._handle.pending_tool_calls())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,15 @@ def check_destination(output: Destination, report: ReadReport) -> None:
         check_output(output.out, report)
     if output.reduce_out is not None:
         _check_reduced(output.reduce_out, report.inputs, output.out)
+
+
+def check_group_names(path: str, may_add: Callable[[str], bool]) -> None:
+    """After a reduce, a pattern has no input row to take a name from."""
+    for name in patterns.PLACEHOLDER.findall(path) if patterns.is_pattern(path) else ():
+        if name != "id" and not (name.startswith("row.") and may_add(name.removeprefix("row."))):
+            raise InputError(
+                f"{path}: after a reduce, records have no {{{name}}}. Use {{id}}, which is the group's value."
+            )
 
 
 def _check_reduced(path: str, inputs: Iterable[str], out: str | None) -> None:

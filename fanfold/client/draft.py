@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.client.budget import budget_notes, check_priced
-from fanfold.client.destination import check_destination
+from fanfold.client.destination import check_destination, check_group_names
 from fanfold.client.inputs import Files, open_rows
+from fanfold.client.results import KEEP_AFTER_REDUCE
 from fanfold.core import codec
 from fanfold.core.errors import InputError
 from fanfold.core.options import Destination, JobOptions, Overrides
@@ -85,7 +86,7 @@ class Draft:
         job = self.job
         return Plan(
             "fanfold.row",
-            "fanfold.finish" if job.has_reduce else "",
+            "fanfold.finish" if job.has_reduce or job.has_stages else "",
             job.spec,
             dict(job.models),
             dict(job.query),
@@ -124,10 +125,14 @@ class Draft:
     def write_to(self, output: Destination) -> None:
         """Refuse, now or as the rows are read, what would keep the results from being written there."""
         if output.reduce_out and not self.job.has_reduce:
-            raise InputError("--reduce-out: the job has no `reduce` step.")
+            raise InputError("--reduce-out: the job has no `reduce` step at its end.")
+        if output.keep and not self.job.has_input_at_end:
+            raise InputError(KEEP_AFTER_REDUCE)
         check_destination(output, self.report)
-        if output.out:
-            check_names(output.out, self.report, self.job.may_add, one_record_a_row=True)
+        if output.out and not self.job.has_input_at_end:
+            check_group_names(output.out, self.job.may_add)
+        elif output.out:
+            check_names(output.out, self.report, self.job.may_add, one_record_a_row=self.job.is_one_a_row)
         self._keep = output.keep
 
     def check_models(self, has_batches: dict[str, bool]) -> list[str]:
@@ -196,6 +201,7 @@ class Draft:
             self._rows_hash.update(codec.digest(given).encode())
             self.total += 1
             yield stored
+        self.report.notes += self.job.conclude_rows()
 
     def _note_unsent(self, row: Row) -> None:
         id_column = (self.options.id_column or "id").strip().casefold()

@@ -12,15 +12,17 @@ from typing import Any, Literal
 from fanfold.client.budget import budget_notes, check_priced, uncounted_notes
 from fanfold.client.deployment import Deployment
 from fanfold.client.errand import Errand
-from fanfold.client.results import RowResult, result_pages
+from fanfold.client.results import KEEP_AFTER_REDUCE, Results, RowResult
 from fanfold.client.status import JobStatus, find_job, is_settled, read_status, read_tool_calls
+from fanfold.client.steps import outline_of
 from fanfold.core import codec
 from fanfold.core.errors import InputError
-from fanfold.core.options import Controls, Limits
+from fanfold.core.options import Changes, Controls, Limits
 from fanfold.core.usage import to_picodollars
 from fanfold.documents.read.rows import Row
 from fanfold.documents.write.output import check_carry, open_output
 from fanfold.drivers.options import check_options
+from fanfold.drivers.providers import check_model_name, open_driver
 from fanfold.engine.host.plan import Plan
 from fanfold.engine.run.tool_results import match_results
 from fanfold.store.types import FINISHED, NO_BUDGET, JobRecord, Terms
@@ -77,25 +79,32 @@ class AsyncJobHandle:
                         record = await find_job(store, self.id)
                     return await read_status(store, self.id)
 
-    async def results(self) -> AsyncIterator[RowResult]:
-        """The rows that have ended, in input order."""
-        async for page in self.pages():
+    async def results(self, step: str | None = None) -> AsyncIterator[RowResult]:
+        """The records that have ended, in input order: the last step's, or those of an earlier `step`."""
+        async for page in self.pages(step):
             for result in page:
                 yield result
 
-    async def pages(
-        self, start: int = 0, stop: int | None = None, *, with_inputs: bool = False
-    ) -> AsyncIterator[list[RowResult]]:
-        """The results of the rows at these positions, some at a time."""
-        record = await find_job(self._store, self.id)
-        stop = record.total if stop is None else stop
-        async for page in result_pages(self._store, self.id, start, stop, with_inputs=with_inputs):
+    async def _results(self) -> Results:
+        return await Results.of(self._store, await find_job(self._store, self.id))
+
+    async def pages(self, step: str | None = None, *, with_inputs: bool = False) -> AsyncIterator[list[RowResult]]:
+        """The results, some at a time."""
+        async for page in (await self._results()).pages(step, with_inputs=with_inputs):
             yield page
         # A job that was deleted meanwhile must not pass for one with fewer rows.
         await find_job(self._store, self.id)
 
-    async def check_keep(self, keep: Sequence[str]) -> None:
-        """Refuse a column that the input lacks."""
+    async def row_statuses(self, positions: Sequence[int]) -> list[str]:
+        """ok, failed or pending. Here a row has also failed if a group that it went into has."""
+        results = await self._results()
+        in_failed = await results.in_failed_groups(positions)
+        return ["failed" if row.position in in_failed else row.status for row in await results.rows(positions)]
+
+    async def check_keep(self, keep: Sequence[str], step: str | None = None) -> None:
+        """Refuse a column that the input lacks, or a step that the job lacks."""
+        if not (await self._results()).has_input(step) and keep:
+            raise InputError(KEEP_AFTER_REDUCE)
         if isinstance(keep, str):
             raise InputError(f"keep is a list of columns: keep=[{keep!r}].")
         if keep and (await find_job(self._store, self.id)).total:
@@ -108,6 +117,7 @@ class AsyncJobHandle:
         path: str | Path,
         *,
         keep: Sequence[str] = (),
+        step: str | None = None,
         adding: bool = False,
         last_check: Callable[[], Coroutine[Any, Any, object]] | None = None,
         errand: Errand | None = None,
@@ -116,12 +126,12 @@ class AsyncJobHandle:
 
         With `adding`, a folder keeps the files of other rows. Nothing appears at `path` if `last_check` raises.
         """
-        await self.check_keep(keep)
+        await self.check_keep(keep, step)
         stored, thread = await self._client.records(ROOTS, job=self.id).get(ROOTS), errand or Errand()
 
         def write() -> list[str]:
             with open_output(path, carry=keep, roots=codec.decode(stored) if stored else (), adding=adding) as output:
-                for page in thread.pull(self.pages(with_inputs=output.needs_inputs)):
+                for page in thread.pull(self.pages(step, with_inputs=output.needs_inputs)):
                     for result in page:
                         output.write(result.to_json(), result.input)
                 if last_check:
@@ -130,21 +140,28 @@ class AsyncJobHandle:
 
         return await thread.run(write)
 
-    async def table(self, kind: Literal["pandas", "polars", "arrow"] = "pandas", *, keep: Sequence[str] = ()) -> Any:
+    async def table(
+        self,
+        kind: Literal["pandas", "polars", "arrow"] = "pandas",
+        *,
+        keep: Sequence[str] = (),
+        step: str | None = None,
+    ) -> Any:
         """The results as a table, with `data` as columns. A pandas table has the index of the submitted frame."""
         from fanfold.documents.frames import to_table
 
-        await self.check_keep(keep)
+        await self.check_keep(keep, step)
         record = await find_job(self._store, self.id)
-        results = [result async for page in self.pages(with_inputs=bool(keep)) for result in page]
-        if record.ok + record.failed < record.total:
+        results = [result async for page in self.pages(step, with_inputs=bool(keep)) for result in page]
+        has_stages = (await outline_of(self._store, record)).last_stage
+        if record.ok + record.failed < record.total or (has_stages and record.status not in ("succeeded", "failed")):
             warnings.warn(
                 f"Job {self.id} has not run to its end, so the table has only the rows that have: "
                 f"{len(results):,} of {record.total:,}.{' Call wait() first.' * (record.status == 'running')}",
                 stacklevel=2,
             )
         table = to_table((result.to_json(keep) for result in results), kind)
-        if kind == "pandas" and self._index is not None:
+        if kind == "pandas" and self._index is not None and (await self._results()).has_input(step):
             index = self._index[[result.position for result in results]]
             # pandas refuses to merge on a name that both a column and a level have.
             table.index = index.set_names([None if name in table.columns else name for name in index.names])
@@ -177,7 +194,7 @@ class AsyncJobHandle:
         answers = match_results(await self.pending_tool_calls(), tool_results) if tool_results else {}
         if record.status in FINISHED:
             return
-        await self._configure(record, Limits.parse(options))
+        await self._configure(record, Changes.parse(options))
         await asyncio.gather(*(self._store.answer(self.id, "tool", *answer) for answer in answers.items()))
         await self._store.resume_job(self.id)
         await self._client.keep_running(await find_job(self._store, self.id))
@@ -188,10 +205,10 @@ class AsyncJobHandle:
         record = await find_job(self._store, self.id)
         if record.status in ("running", "cancelled"):
             raise self._cannot("retried", record)
-        if record.status == "succeeded" and not record.failed:
+        if record.status == "succeeded" and not (record.failed or await self._store.causes(self.id)):
             self.notes = [f"Job {self.id} has no failed rows."]
             return
-        await self._configure(record, Limits.parse(options), query)
+        await self._configure(record, Changes.parse(options), query)
         if not await self._store.retry_job(self.id):
             raise self._cannot("retried", await find_job(self._store, self.id))
         await self._client.keep_running(await find_job(self._store, self.id))
@@ -202,8 +219,14 @@ class AsyncJobHandle:
         await self._store.delete_job(self.id)
         await self._client.hosting.cancel_batches(record)
 
-    async def _configure(self, record: JobRecord, limits: Limits, query: Mapping[str, Any] | None = None) -> None:
+    async def _configure(self, record: JobRecord, limits: Changes, query: Mapping[str, Any] | None = None) -> None:
         self.notes = []
+        if limits.model is not None:
+            check_model_name(limits.model)
+            if not self._store.on_cluster:
+                open_driver(limits.model, self._client.settings)
+            if limits.budget is not None or record.budget != NO_BUDGET:
+                check_priced([limits.model], self._client.settings)
         if limits.budget is not None and record.budget == NO_BUDGET:
             plan = Plan.decode(await self._store.spec(self.id))
             check_priced(plan.model_names, self._client.settings)

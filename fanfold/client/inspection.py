@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from fanfold.client.deployment import Deployment
-from fanfold.client.rehearsal import rehearse
-from fanfold.client.results import RowResult, results_at
+from fanfold.client.rehearsal import for_one_row, rehearse
+from fanfold.client.results import Results, RowResult
 from fanfold.client.status import find_job
 from fanfold.core import codec
 from fanfold.core.errors import InputError
 from fanfold.core.options import Controls
 from fanfold.engine.host.plan import Plan
-from fanfold.jobs.fields import find_key
+from fanfold.steps.fields import find_key
 from fanfold.store.types import JobRecord
 
 _MOST_PROMPTS = 100
@@ -36,18 +35,19 @@ class Inspector:
 
     async def rows(self, start: int, count: int, *, only_failed: bool = False) -> tuple[list[RowResult], int | None]:
         """Pending ones too, and the position at which the next page starts."""
-        total = (await self.record()).total
+        record = await self.record()
+        results, total = await Results.of(self._store, record), record.total
         if only_failed:
-            positions = await self._store.failed_rows(self._id, start, total, count + 1)
+            positions = await results.failed_positions(start, count + 1)
         else:
             positions = list(range(start, min(start + count + 1, total)))
         later = positions[count] if len(positions) > count else None
-        return await results_at(self._store, self._id, positions[:count]), later
+        return await results.rows(positions[:count]), later
 
     async def row(self, position: int) -> RowResult:
         """With its input."""
-        _, stored = await self._input(position)
-        [result] = await results_at(self._store, self._id, [position])
+        record, stored = await self._input(position)
+        [result] = await (await Results.of(self._store, record)).rows([position])
         if stored:
             given = codec.decode(stored)
             result.id, result.input = given["id"], given["fields"]
@@ -62,7 +62,7 @@ class Inspector:
         if replacing and (fields := (given := codec.decode(stored))["fields"]):
             fields |= {key: value for name, value in replacing.items() if (key := find_key(fields, name))}
             stored = codec.encode(given)
-        plan = dataclasses.replace(await self._plan(), closing_workflow="")
+        plan = for_one_row(await self._plan())
         rehearsal = await rehearse(plan, [stored], self._settings, Controls.decode(record.controls).query)
         return [
             {"path": f"query {number}", "model": sent.model, "messages": sent.request.messages}
@@ -73,6 +73,8 @@ class Inspector:
         """The job's `spec`, and a graph's nodes and edges as its `picture`."""
         await self.record()
         spec = (await self._plan()).shared
+        if "steps" in spec:
+            spec = {**spec, "steps": [{key: step[key] for key in step if key != "table"} for step in spec["steps"]]}
         if spec["workflow"] != "graph":
             return {"spec": spec, "picture": None}
         from fanfold.jobs.graphs import describe_graph_job

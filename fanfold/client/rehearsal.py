@@ -29,6 +29,7 @@ _JOB = "rehearsal"
 class Sent(NamedTuple):
     model: str
     request: Request
+    step: str = ""
 
 
 class Rehearsal(NamedTuple):
@@ -47,7 +48,7 @@ class _StandIn(FreeDriver):
         request = call.request
         if len(self._sent) == _MOST_QUERIES:
             return Reply(finish_reason="length", usage=NO_USAGE)
-        self._sent.append(Sent(self.name, request))
+        self._sent.append(Sent(self.name, request, call.step))
         if request.embed is not None:
             return embed_words(request.embed)
         tokens = min(request.options.get("maxTokens") or USUAL_REPLY_TOKENS, USUAL_REPLY_TOKENS)
@@ -76,6 +77,11 @@ def _example(schema: Any, root: Mapping[str, Any], depth: int) -> Any:
     text = "an earlier reply".ljust(schema.get("minLength", 0))[: schema.get("maxLength")]
     number = schema.get("minimum", min(1, schema.get("maximum", 1)))
     return {"string": text, "number": number, "integer": number, "boolean": True}.get(kind)
+
+
+def for_one_row(plan: Plan) -> Plan:
+    """Without the `reduce` of a one-step job, which is no part of a row."""
+    return dataclasses.replace(plan, shared={key: value for key, value in plan.shared.items() if key != "reduce"})
 
 
 async def rehearse(

@@ -9,6 +9,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fanfold.client.results import only_answer
+from fanfold.client.steps import StepStatus, cost_of, outline_of, read_steps
 from fanfold.core import codec
 from fanfold.core.errors import JobNotFound
 from fanfold.core.options import Controls
@@ -16,9 +18,9 @@ from fanfold.core.usage import NO_USAGE, Usage, to_dollars
 from fanfold.core.values import to_json_value
 from fanfold.engine.attempts.batches import open_batches
 from fanfold.engine.host.outcome import Outcome
-from fanfold.jobs.documents import count_unread
+from fanfold.steps.documents import count_unread
 from fanfold.store.interface import Store
-from fanfold.store.types import CLOSING_ROW, FINISHED, NO_BUDGET, JobRecord, Tally
+from fanfold.store.types import CLOSING_ROW, FINISHED, NO_BUDGET, JobRecord
 
 _MOST_TOOL_CALLS_SHOWN = 100
 NO_WORKERS = "no workers"
@@ -57,6 +59,12 @@ class JobStatus:
     metadata: dict[str, Any] = field(default_factory=dict)
     unread: dict[str, Any] = field(default_factory=dict)
     """If documents held more than the model was given: how many `rows`, and their `parts` by kind."""
+    steps: list[StepStatus] = field(default_factory=list)
+
+    @property
+    def has_failures(self) -> bool:
+        """Of a row, or of a record or group at any step."""
+        return bool(self.rows.failed or self.errors)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -78,13 +86,10 @@ class JobStatus:
             "waitingFor": self.waiting_for,
             "reason": self.reason,
             "pendingToolCalls": self.pending_tool_calls,
+            "steps": [step.to_json() for step in self.steps],
             "metadata": self.metadata,
             **({"unread": self.unread} if self.unread else {}),
         }
-
-
-def cost_of(*tallies: Tally) -> float | None:
-    return None if any(tally.unpriced for tally in tallies) else to_dollars(sum(tally.cost for tally in tallies))
 
 
 def money(dollars: float | None) -> str:
@@ -119,11 +124,12 @@ async def live_runners(store: Store) -> list[dict[str, Any]]:
 async def read_status(store: Store, job_id: str, *, with_result: bool = True) -> JobStatus:
     record, models = await asyncio.gather(find_job(store, job_id), store.usage_by_model(job_id))
     tallies = list(models.values())
-    controls = Controls.decode(record.controls)
+    controls, outline = Controls.decode(record.controls), await outline_of(store, record)
+    steps, ok, failed = await read_steps(store, record, outline, tallies)
     status = JobStatus(
         record.id,
         "queued" if record.status == "running" and not record.started else record.status,
-        RowCounts(record.total, record.ok, record.failed),
+        RowCounts(record.total, ok, failed),
         sum((tally.usage for tally in tallies), NO_USAGE),
         sum((tally.cached_usage for tally in tallies), NO_USAGE),
         {model: tally.usage for model, tally in models.items()},
@@ -131,6 +137,7 @@ async def read_status(store: Store, job_id: str, *, with_result: bool = True) ->
         # A cancelled provider batch that has not been collected may have been billed in part.
         record.unknown + (record.in_flight if record.status in FINISHED and record.batch_asks else 0),
         cost_of(*tallies),
+        steps=steps,
         metadata={
             "name": record.name,
             "createdAt": timestamp(record.created),
@@ -144,10 +151,10 @@ async def read_status(store: Store, job_id: str, *, with_result: bool = True) ->
         },
     )
     status.unread = await count_unread(store, job_id) if with_result else {}
-    if record.failed:
+    if record.failed or outline.last_stage:
         status.errors = [{**codec.decode(example), "count": count} for _, count, example in await store.causes(job_id)]
     if record.status in ("succeeded", "failed") and (with_result or record.status == "failed"):
-        await _add_result(store, status)
+        await _add_result(store, record, status)
     if record.status not in FINISHED:
         status.waiting_for = await _waiting_for(store, record, status)
         if record.tool_asks and with_result:
@@ -157,8 +164,8 @@ async def read_status(store: Store, job_id: str, *, with_result: bool = True) ->
     return status
 
 
-async def _add_result(store: Store, status: JobStatus) -> None:
-    closing, first = await store.outcomes(status.id, CLOSING_ROW, 1)
+async def _add_result(store: Store, record: JobRecord, status: JobStatus) -> None:
+    [closing] = await store.outcomes(status.id, CLOSING_ROW, 0)
     if not closing:
         return
     outcome = Outcome.decode(closing)
@@ -167,7 +174,9 @@ async def _add_result(store: Store, status: JobStatus) -> None:
         status.errors.insert(0, {"kind": outcome.error.kind, "row": None, "message": str(outcome.error), "count": 1})
         return
     status.metadata["reduced"] = outcome.value is not None
-    value = outcome.value or (Outcome.decode(first).value if status.rows.total == 1 else None) or {}
+    value = outcome.value or (await only_answer(store, record) if status.rows.total == 1 else None) or {}
+    if outcome.value and (await outline_of(store, record)).is_plain:
+        status.steps[-1].out = value["metadata"].get("groups", 1)
     status.output, status.data = value.get("output"), to_json_value(value.get("data"))
     status.response_usage = Usage.from_json(value["responseUsage"]) if value.get("responseUsage") else None
     status.metadata = {**to_json_value(value.get("metadata") or {}), **status.metadata}
@@ -220,7 +229,7 @@ def _budget_for_one_round(record: JobRecord) -> float:
 
 def _why_paused(record: JobRecord, status: JobStatus) -> str:
     resume = f"fanfold resume {record.id}"
-    saved = f"{record.ok + record.failed:,} of {record.total:,} rows are saved."
+    saved = f"{status.rows.ok + status.rows.failed:,} of {record.total:,} rows are saved."
     match record.reason_kind:
         case "budget":
             held = f", and {money(to_dollars(record.reserved))} is held for unknown attempts" if record.reserved else ""

@@ -118,6 +118,10 @@ class Overrides(Options):
     values: Annotated[dict[str, Any], Flag("NAME=JSON|@FILE", "--set", repeats=True)] = Field(
         default={}, description="Set a named value or static node."
     )
+    dedupe: bool | None = Field(default=None, description="Pay once for rows whose requests are equal.")
+    pack: Annotated[int | None, Flag("N")] = Field(
+        default=None, ge=1, le=100, description="Put up to N rows in one prompt. Check the accuracy on a sample first."
+    )
 
 
 class RowOptions(Options):
@@ -168,6 +172,14 @@ class Limits(Options):
     )
 
 
+class Changes(Limits):
+    """What `resume` and `retry` take."""
+
+    model: Annotated[str | None, Flag("PROVIDER/NAME")] = Field(
+        default=None, description="Ask this model for the answers that are still missing."
+    )
+
+
 class JobOptions(Limits, RowOptions, Overrides):
     """All that can be said when a job is submitted."""
 
@@ -202,11 +214,13 @@ class Controls:
     confined: bool = False
     query: dict[str, Any] = field(default_factory=dict)
     """Options given to `retry`, which win over all others."""
+    model: str | None = None
+    """Given to `resume` or `retry`, in place of every model that the job names."""
     unknown: dict[str, Any] = field(default_factory=dict)
     """What a later version of fanfold stored, which goes back as it came."""
 
     def under(self, limits: Limits) -> Controls:
-        given = limits.given(Limits)
+        given = limits.given(Changes if isinstance(limits, Changes) else Limits)
         return dataclasses.replace(self, **{name: given[name] for name in given.keys() & _DEFAULT_CONTROLS.keys()})
 
     def encode(self) -> bytes:

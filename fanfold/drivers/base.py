@@ -29,6 +29,8 @@ class Call:
     """One of `Driver.servers`."""
     on_text: Callable[[str], None] | None = None
     """If given, stream the reply, and pass each piece of its text to this."""
+    step: str = ""
+    """The job's step that makes it, if the job has `steps`."""
 
 
 class Driver(ABC):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError, model_validator
 
 from fanfold.core.errors import InputError, suggest
 from fanfold.jobs.job import DEFAULT_ATTEMPTS
@@ -12,11 +12,16 @@ from fanfold.jobs.output_fields import OutputFields
 from fanfold.prompts.output_format import Keys, Lines, OutputFormat
 from fanfold.workflows.setup import DEFAULT_MERGE_TOKENS
 
+MOST_STEPS, MOST_PACKED = 100, 100
 DEFAULT_CHUNK_TOKENS = 2000
 DEFAULT_CONTEXT_TOKENS = 200
 
 Count = Annotated[int, Field(strict=True, ge=0)]
 Size = Annotated[int, Field(strict=True, ge=1)]
+Names = Annotated[
+    list[str],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=list[str] | str),
+]
 
 
 class _FileKeys(Keys):
@@ -91,13 +96,9 @@ class Reduce(Combine):
     """A field of the row, or else of its `data`. Each of its values gets an answer of its own."""
 
 
-class JobFile(_FileKeys):
-    editor_schema: str | None = Field(None, alias="$schema")
-    """For editors. fanfold ignores it."""
-    name: str | None = None
-    """What lists of jobs show. By default, the file's name."""
-    description: str | None = None
-    """For readers. fanfold ignores it."""
+class AskKeys(_FileKeys):
+    """What a one-step job and a step have in common."""
+
     workflow: str = "default"
     """A built-in workflow, or a plug-in's."""
     model: Any = None
@@ -110,8 +111,6 @@ class JobFile(_FileKeys):
     """Named values for templates. {file: PATH} is that file's text. --set overrides them."""
     chunk: Chunking | None = None
     """How the row's text is cut, for concat, stream and summarize."""
-    documents: Documents | None = None
-    """How documents are read."""
     options: dict[str, Any] = Field(default_factory=dict)
     """The workflow's own options."""
     query: dict[str, Any] = Field(default_factory=dict)
@@ -122,8 +121,78 @@ class JobFile(_FileKeys):
     """The form of the answer. With this key, the reply's JSON or tags become `data`."""
     combine: Combine | None = None
     """For concat: merge a row's chunk answers into one, instead of joining them."""
+    fallback: Names | None = None
+    """The next of these models answers when one is down or out of credit, or refuses or cannot hold a row."""
+    dedupe: StrictBool = False
+    """Records with equal requests share one query."""
+    pack: Annotated[int, Field(strict=True, ge=1, le=MOST_PACKED)] = 1
+    """Up to this many records share one prompt."""
+
+
+class ReduceStep(Reduce):
+    fields: Names | None = None
+    """What the model sees of each record. By default the fields that steps have added, or else the input's."""
+
+
+class OtherTable(_FileKeys):
+    file: str | None = None
+    rows: list[dict[str, Any]] | None = None
+    """In place of a file."""
+    id_column: str | None = Field(None, alias="id")
+    """The column that holds its ids."""
+    sheet: str | None = None
+    encoding: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> OtherTable:
+        if (self.file is None) == (self.rows is None):
+            raise ValueError("give either `file` or `rows`")
+        return self
+
+
+class Match(_FileKeys):
+    other: OtherTable = Field(alias="with")
+    """The table to look in."""
+    on: Annotated[Names | dict[str, str], Field(min_length=1)]
+    """The fields to compare, or a mapping of this table's to the other's."""
+    candidates: Annotated[int, Field(strict=True, ge=1, le=100)] = 10
+    """How many of the nearest rows are found."""
+    prompt: Any = None
+    """A question by which the model picks the true ones among them."""
+
+
+class StepKeys(AskKeys):
+    name: str | None = None
+    """By default stepN. An answer that is not an object goes under this name."""
+    graph: str | dict[str, Any] | None = None
+    """Ask with a graph: its file, or the graph itself."""
+    where: Annotated[dict[str, Any], Field(min_length=1)] | None = None
+    """Keep the records whose fields pass these tests: a value, a list of values, not, above or below."""
+    filter: Any = None
+    """Keep the records for which the model answers this question with yes."""
+    explode: str | None = None
+    """Give a record for each element of this field."""
+    embed: str | None = None
+    """Add the `embedding` of this template's text."""
+    match: Match | None = None
+    """Add each record's `matches` in another table."""
+    reduce: ReduceStep | None = None
+    """Merge all records, or each group, into new records."""
+
+
+class JobFile(AskKeys):
+    editor_schema: str | None = Field(None, alias="$schema")
+    """For editors. fanfold ignores it."""
+    name: str | None = None
+    """What lists of jobs show. By default, the file's name."""
+    description: str | None = None
+    """For readers. fanfold ignores it."""
+    documents: Documents | None = None
+    """How documents are read."""
     reduce: Reduce | None = None
     """Merge all rows' outputs into one answer."""
+    steps: Annotated[list[StepKeys], Field(min_length=1, max_length=MOST_STEPS)] | None = None
+    """In place of `prompt`: steps that each take records and give records."""
 
 
 def _keys(model: type[BaseModel]) -> dict[str, Any]:
@@ -153,13 +222,19 @@ def _unknown_key(path: tuple[str | int, ...]) -> str:
         (name for name in ("output", "query", "prompt", "documents") if name in known and key in homes[name]), None
     )
     advice = f" It belongs under `{home}`." if home else suggest(key, known)
-    return f"unknown key '{'.'.join(map(str, path))}'." + (advice or f" The keys here are {', '.join(known)}.")
+    return f"unknown key '{_place(path)}'." + (advice or f" The keys here are {', '.join(known)}.")
+
+
+def _place(path: tuple[str | int, ...]) -> str:
+    """Steps are counted from 1, as in their names."""
+    is_step = path[:1] == ("steps",) and len(path) > 1
+    return ".".join(map(str, (f"step{int(path[1]) + 1}", *path[2:]) if is_step else path))
 
 
 def _problem(problem: Any) -> str:
     if problem["type"] == "extra_forbidden":
         return _unknown_key(problem["loc"])
-    place = ".".join(map(str, problem["loc"]))
+    place = _place(problem["loc"])
     if problem["type"] == "missing":
         return f"`{place}` is missing."
     if problem["type"] == "model_type":

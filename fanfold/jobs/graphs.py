@@ -29,11 +29,13 @@ from fanfold.graph.plain import plain
 from fanfold.graph.program import Program, known_agents
 from fanfold.graph.resolvers import Reads
 from fanfold.graph.schema import graph_definitions
-from fanfold.jobs.documents import read_document
-from fanfold.jobs.fields import no_such_field, with_aliases
 from fanfold.jobs.graph_loading import ROW_NAMES, load, naming
 from fanfold.jobs.job import DEFAULT_ATTEMPTS, Job
 from fanfold.jobs.plugins import load_plugins
+from fanfold.steps.base import Shown
+from fanfold.steps.fields import no_such_field, with_aliases
+from fanfold.steps.records import Origin, Record
+from fanfold.steps.shape import Shape
 from fanfold.workflows.base import failure
 
 if TYPE_CHECKING:
@@ -57,14 +59,14 @@ class GraphJob:
             "program": self.program.to_json(),
         }
 
-    async def run_row(self, run: Run, row: Mapping[str, Any]) -> dict[str, Any]:
-        given, fields = self.inject, row["fields"]
-        unread: dict[str, Any] = {}
-        if needs_extraction(fields):
-            fields, unread = await read_document(run, "$document", fields, {})
+    def reshape(self, shape: Shape) -> None:
+        shape.need_sources(self._required_fields)
+
+    async def answer(self, run: Run, record: Record, shown: Shown | None) -> dict[str, Any]:
+        given, fields = self.inject, record.fields_for(shown and shown.added)
         try:
             if fields is not None:
-                given = given | {"row": self._row_value(row["id"], plain(fields)), MAP_INDEX: run.row_number}
+                given = given | {"row": self._row_value(record.id, plain(fields)), MAP_INDEX: run.row_number}
         except (InputError, ValueError) as error:
             raise NodeError(f"The row cannot be used: {error}", kind="input") from None
         results = await interpret(run, self.program, self.graph, given)
@@ -72,7 +74,7 @@ class GraphJob:
             data = to_json_value(plain(results))
         except ValueError as error:
             raise NodeError(f"The graph's results cannot be used: {error}.", kind="limit") from None
-        return {"output": _output(data), "data": data} | unread
+        return {"output": _output(data), "data": data}
 
     @cached_property
     def _row_reads(self) -> Reads:
@@ -249,7 +251,7 @@ async def run_graph(
 
     job = GraphJob(loaded.program, loaded.graph, loaded.inject)
     direct = await run_direct(
-        lambda run: job.run_row(run, {"fields": None}),
+        lambda run: job.answer(run, Record(0, Origin(0)), None),
         drivers=chosen if model in loaded.model_names else None,
         journal=(context or {}).get(_JOURNAL),
         tool_results=tool_results,

@@ -23,7 +23,7 @@ class Included:
     paths: list[Path] = field(default_factory=list)
     """The files that were read."""
 
-    def _path(self, name: Any) -> Path:
+    def path(self, name: Any) -> Path:
         if self.confined:
             raise InputError("a job that is sent to a server cannot name a file. Put the content in the job itself.")
         if not isinstance(name, str) or not name or "\0" in name:
@@ -33,11 +33,11 @@ class Included:
 
     def text(self, value: Any) -> Any:
         """The file's text if the value is {file: PATH}, else the value."""
-        return load_text(self._path(value["file"])) if _names_a_file(value) else value
+        return load_text(self.path(value["file"])) if _names_a_file(value) else value
 
     def data(self, value: Any) -> Any:
         """The same for a YAML or JSON file."""
-        return load_data(self._path(value["file"])) if _names_a_file(value) else value
+        return load_data(self.path(value["file"])) if _names_a_file(value) else value
 
     def prompt(self, value: Any) -> Any:
         if _names_a_file(value) or not isinstance(value, dict):
@@ -54,7 +54,7 @@ class Included:
         if value.get("type") not in ("image", "file"):
             return {**value, "content": self._attachments(value["content"])} if "content" in value else value
         if "file" in value:
-            return {**attachment(self._path(value["file"])), **{k: v for k, v in value.items() if k != "file"}}
+            return {**attachment(self.path(value["file"])), **{k: v for k, v in value.items() if k != "file"}}
         if self.confined and not str(value.get("url", "data:")).startswith("data:"):
             raise InputError("a job that is sent to a server cannot name a URL. Give the attachment's `data`.")
         return value

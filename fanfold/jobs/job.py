@@ -39,5 +39,14 @@ class Job:
     notes: tuple[str, ...] = ()
     """Sentences for the user."""
     has_reduce: bool = False
+    """It ends in a reduce, whose answer is the job's own."""
+    has_stages: bool = False
+    """A step looks across records."""
+    is_one_a_row: bool = True
+    """Each row that does not fail gives one result."""
+    has_input_at_end: bool = True
+    """Its results still belong to input rows, which after a reduce step they do not."""
+    conclude_rows: Callable[[], list[str]] = list
+    """Called once every row is checked. Gives notes, or raises InputError."""
     included: tuple[str, ...] = ()
     """The files that the job file names, which no output may overwrite."""

@@ -7,14 +7,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from fanfold.core import codec
 from fanfold.core.errors import InputError, MissingPlugin, RowError
 from fanfold.core.results import WorkflowResult
+from fanfold.core.usage import estimate_tokens
 from fanfold.core.values import to_json_value
 from fanfold.documents.parse.extract import needs_extraction
-from fanfold.jobs.documents import read_document
-from fanfold.jobs.fields import find_key, no_such_field
 from fanfold.jobs.row_context import RowContexts
 from fanfold.prompts.elements import as_text
+from fanfold.steps.base import Shown
+from fanfold.steps.fields import find_key, no_such_field
+from fanfold.steps.records import Record
+from fanfold.steps.shape import Shape
 from fanfold.workflows.base import BUILT_IN, built_in
 from fanfold.workflows.job_setup import job_setup
 from fanfold.workflows.setup import Setup
@@ -49,9 +53,10 @@ class PreparedJob(ABC):
     def _check(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> None: ...
 
     @abstractmethod
-    async def _run(
-        self, run: Run, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool
-    ) -> WorkflowResult: ...
+    async def _run(self, run: Run, record: Record, shown: Shown | None) -> WorkflowResult: ...
+
+    def reshape(self, shape: Shape) -> Mapping[str, Any] | None:
+        return None
 
     def data_may_have(self, name: str) -> bool:
         if self.spec["workflow"] == "concat" and "combine" not in self.spec:
@@ -83,21 +88,14 @@ class PreparedJob(ABC):
         except InputError as error:
             raise InputError(f"{row.origin}: {error}") from None
 
-    async def run_row(self, run: Run, row: Mapping[str, Any]) -> dict[str, Any]:
-        fields, unread = row["fields"], {}
-        if is_document := needs_extraction(fields):
-            fields, unread = await read_document(run, "extract", fields, self.spec.get("documents", {}))
+    async def answer(self, run: Run, record: Record, shown: Shown | None) -> dict[str, Any]:
         try:
-            result = await self._run(run, row["id"], fields, is_document=is_document)
-            stored = stored_result(result) | unread
-            if self._by:
-                stored["group"] = self._group(self._by, {"id": row["id"], **(fields or {})}, result.data)
+            return stored_result(await self._run(run, record, shown))
         except InputError as error:
             raise RowError(str(error), kind="input") from error
-        return stored
 
     @staticmethod
-    def _group(by: str, fields: Mapping[str, Any], data: Any) -> str:
+    def group(by: str, fields: Mapping[str, Any], data: Any) -> str:
         """Rows with no value make a group too: their answers are paid for, and must not vanish."""
         if hasattr(data, "model_dump"):
             data = data.model_dump(mode="json")
@@ -113,8 +111,8 @@ class _BuiltInJob(PreparedJob):
         self._workflow = built_in(spec["workflow"])
         setup = job_setup(spec)
         self._contexts = RowContexts(spec, self._workflow, setup)
-        self._setup = dataclasses.replace(setup, module=self._contexts.module)
-        self.setups.append(self._setup)
+        self.setup = dataclasses.replace(setup, module=self._contexts.module)
+        self.setups.append(self.setup)
 
     def _check(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> None:
         self._contexts.check(row_id, fields, is_document=is_document)
@@ -122,9 +120,29 @@ class _BuiltInJob(PreparedJob):
     def unsent(self, row: Row) -> list[str]:
         return [] if row.is_document else self._contexts.unsent(row.fields)
 
-    async def _run(self, run: Run, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> WorkflowResult:
-        context = self._contexts.make(row_id, fields, is_document=is_document)
-        return await self._workflow.function(run, self._setup, context)
+    def reshape(self, shape: Shape) -> Mapping[str, Any] | None:
+        self._contexts.reshape(shape)
+        schema, setup = self.setup.prompt().fixed_schema, self.setup
+        if self.spec["workflow"] == "concat" and not (setup.combine or setup.many) and (schema or setup.has_format):
+            return {"type": "array", "items": schema or {}}
+        may_be_anything = setup.has_format or "schema" in setup.module or "tools" in self.spec.get("query", ())
+        return schema or (None if may_be_anything else {"type": "string"})
+
+    def context(self, record: Record, shown: Shown | None) -> dict[str, Any]:
+        fields = record.fields_for(shown and shown.added)
+        try:
+            return self._contexts.make(record.id, fields, shown, is_document=record.origin.is_document)
+        except InputError as error:
+            raise RowError(str(error), kind="input") from error
+
+    def request(self, record: Record, shown: Shown | None) -> tuple[str, int]:
+        """A digest of all that the model would get of the record, and about how many tokens that is."""
+        sent = self._contexts.sent(self.context(record, shown))
+        has_pictures = record.origin.is_document and bool((record.origin.fields or {}).get("images"))
+        return codec.digest(sent), 10**9 if has_pictures else estimate_tokens(as_text(sent))
+
+    async def _run(self, run: Run, record: Record, shown: Shown | None) -> WorkflowResult:
+        return await self._workflow.function(run, self.setup, self.context(record, shown))
 
 
 class _PluginJob(PreparedJob):
@@ -141,8 +159,10 @@ class _PluginJob(PreparedJob):
         if not is_document:
             self._workflow.checked_row({"id": row_id, **(fields or {})})
 
-    async def _run(self, run: Run, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> WorkflowResult:
-        return as_result(await self._workflow(run, {"id": row_id, **(fields or {})}, self._options))
+    async def _run(self, run: Run, record: Record, shown: Shown | None) -> WorkflowResult:
+        # A plug-in's own code may use an embedding.
+        fields = record.fields_for(shown and record.added) or {}
+        return as_result(await self._workflow(run, {"id": record.id, **fields}, self._options))
 
 
 def prepare_job(spec: Mapping[str, Any]) -> PreparedJob:

@@ -10,11 +10,13 @@ from fanfold.core.errors import InputError, RowError
 from fanfold.core.messages import Part
 from fanfold.core.sources import Source
 from fanfold.jobs.chunking import add_preceding, cut_document
-from fanfold.jobs.fields import find_key, no_such_field, with_aliases
 from fanfold.prompts.builtin import MATERIAL_MODULES
 from fanfold.prompts.elements import as_text
 from fanfold.prompts.expand import no_value
 from fanfold.prompts.modules import merge
+from fanfold.steps.base import Shown
+from fanfold.steps.fields import find_key, no_such_field, with_aliases
+from fanfold.steps.shape import Shape
 from fanfold.workflows.base import Workflow
 from fanfold.workflows.chunks import Chunk, checked_chunks
 from fanfold.workflows.contexts import check_elements
@@ -101,7 +103,23 @@ class RowContexts:
         used |= {find_key(fields, ".".join(source.steps)) or "" for source in self._sources}
         return [name for name in fields if name not in used]
 
-    def make(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> dict[str, Any]:
+    def reshape(self, shape: Shape) -> None:
+        shape.need_sources(
+            source for source in self._sources if self._takes != "chunks" or source.steps[:1] != ("text",)
+        )
+        if self._takes == "chunks" and not shape.has_input:
+            shape.need("text")
+
+    def sent(self, context: Mapping[str, Any]) -> list[Any]:
+        """What of a context can reach the model. The name of a chunk's document is not taken for a difference."""
+        named = [source.resolve({"row": context["row"]}) for source in self._sources if "row" in context]
+        chunks = [{**chunk, "partOf": None} for chunk in context.get("chunks", ())]
+        rest = {key: value for key, value in context.items() if key not in ("row", "values", "chunks")}
+        return [[None if value is UNDEFINED else value for value in named], chunks, rest]
+
+    def make(
+        self, row_id: Any, fields: dict[str, Any] | None, shown: Shown | None, *, is_document: bool
+    ) -> dict[str, Any]:
         """Raises RowError for a row that has nothing to send."""
         context: dict[str, Any] = {"values": self._values}
         if "materials" in self._moved and "materials" in self._values:
@@ -111,6 +129,7 @@ class RowContexts:
         images: list[Part] = fields.get("images", []) if is_document else []
         if images:
             fields = {key: value for key, value in fields.items() if key != "images"}
+            images = [] if shown and shown.input is None else images
         context["row"] = self._view(row_id, fields)
         if self._moved:
             moved = {key: fields[key] for key in self._moved if key in fields}
@@ -125,18 +144,30 @@ class RowContexts:
             whole = {"chunks", find_key(fields, "text"), *self._text_keys}
             context["row"] = {key: value for key, value in context["row"].items() if key not in whole}
         elif self._takes == "row":
-            context["rowContent"] = self._content(fields, images)
+            context["rowContent"] = self._content(fields, images, shown)
         elif (history := _own_list(fields, "messages")) is not None and "messages" not in self._named:
             if not history:
                 raise _empty()
             context["messages"] = history
-        elif content := self._content(fields, images):
+        elif content := self._content(fields, images, shown):
             parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
-            context["messages"] = [{"role": "user", "content": parts if images else content[0]}]
+            context["messages"] = [{"role": "user", "content": parts if images else "\n\n".join(content)}]
         return context
 
-    def _content(self, fields: Mapping[str, Any], images: list[Part]) -> list[Any]:
+    def _content(self, fields: Mapping[str, Any], images: list[Part], shown: Shown | None) -> list[Any]:
         """What is appended to the prompt."""
+        if shown is None:
+            return self._own_content(fields, images)
+        if self._named:
+            content = self._own_content(fields, images)
+        else:
+            given = {key: value for key, value in (shown.input or {}).items() if key not in self._moved}
+            has_text = (key := find_key(given, "text")) is None or as_text(given[key]).strip() or images
+            content = self._own_content(given, images) if has_text or not shown.added else []
+            content = [*content, as_text(shown.added)] if shown.added else content
+        return [*content, shown.appended] if shown.appended else content
+
+    def _own_content(self, fields: Mapping[str, Any], images: list[Part]) -> list[Any]:
         if self._named - {"text"}:
             return images
         key = find_key(fields, "text")

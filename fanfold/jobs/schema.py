@@ -74,7 +74,7 @@ def job_schema() -> dict[str, Any]:
     models = [(model, "validation") for model in dict.fromkeys([JobFile, *options.values()])]
     refs, generated = models_json_schema(models, schema_generator=_Generator)  # type: ignore[arg-type]
     definitions = generated["$defs"] | _prompt_definitions() | graph_definitions()
-    for step in ("JobFile", "Combine", "Reduce"):
+    for step in ("JobFile", "StepKeys", "Combine", "Reduce", "ReduceStep"):
         for key in ("prompt", "query"):
             definitions[step]["properties"][key] |= _ref(key)
 

@@ -17,6 +17,7 @@ from fanfold.graph.task import Task
 from fanfold.jobs.job import Job
 from fanfold.jobs.load import load_job
 from fanfold.jobs.prepared import PreparedJob, prepare_job
+from fanfold.steps.records import Origin, Record
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
@@ -31,6 +32,8 @@ def load_node_job(params: Any, origin: Path | None, settings: Settings, model: s
         raise InputError(f"{WORKFLOW_AGENT} needs a job file's content as its 'params'.")
     if "nodes" in params or params.get("workflow") == "graph":
         raise InputError("to run a graph as a node, use nestedAgent.")
+    for key in sorted(params.keys() & {"steps", "dedupe", "pack", "fallback"}):
+        raise InputError(f"a node cannot have `{key}`. Make the graph a step of a job: steps: [{{graph: FILE}}].")
     if params.get("reduce"):
         raise InputError("a node runs its workflow for one row, so `reduce` has nothing to do. Use `combine`.")
     # A live driver's name is no model's name. It is put in when the node runs.
@@ -67,8 +70,9 @@ async def run_workflow_node(run: Run, task: Task) -> Any:
         attempts=job.spec.get("retry", {}).get("attempts"),
         limits=task.program.query_limits(task.node) or {},
     )
-    row = {"id": row_id, "fields": fields or None}
-    result = await job.run_row(run.scope("workflow", defaults), row)
+    result = await job.answer(
+        run.scope("workflow", defaults), Record(row_id, Origin(run.row_number, fields or None)), None
+    )
     return plain({"text": result["output"], **result})
 
 

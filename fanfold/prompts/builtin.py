@@ -173,7 +173,7 @@ def _notes(context: Context) -> str:
     if not step["isFinal"]:
         blocks.append("There are more notes than these. Your reply will be merged with others: keep what that needs.")
     elif missing := step.get("missingRows"):
-        whose = " They may belong to any group." if "group" in context else ""
+        whose = " They may belong to any group." if "group" in context and not context.get("ownsMissingRows") else ""
         blocks.append(f"Rows of the input that failed and have no note: {missing}.{whose}")
     return "\n\n".join(blocks)
 

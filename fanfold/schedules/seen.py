@@ -62,13 +62,12 @@ class SeenRows:
         while stored := await manifest.get(str(first)):
             marks = codec.decode(stored)
             earlier, sightings = await self._get(marks), {}
-            async for page in self._client.job(job).pages(first, first + len(marks)):
-                for result in page:
-                    (name, digest), last = marks[result.position - first], earlier[result.position - first]
-                    if result.status == "ok":
-                        sightings[name] = _Sighting(digest)
-                    elif last.job != job:
-                        sightings[name] = _Sighting(digest, 1 + last.failures * (last.digest == digest), job)
+            statuses = await self._client.job(job).row_statuses(range(first, first + len(marks)))
+            for (name, digest), last, status in zip(marks, earlier, statuses, strict=True):
+                if status == "ok":
+                    sightings[name] = _Sighting(digest)
+                elif status == "failed" and last.job != job:
+                    sightings[name] = _Sighting(digest, 1 + last.failures * (last.digest == digest), job)
             await self._put(sightings)
             on_progress()
             first += _PAGE_ROWS

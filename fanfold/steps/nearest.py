@@ -30,7 +30,7 @@ class Index:
         """Raises InputError past the limits, or if the extra `match` is not installed."""
         if problem := missing_extra("match"):
             raise InputError(problem)
-        _check_size(texts)
+        check_size(len(texts), sum(min(len(text), COMPARED_CHARACTERS) for text in texts))
         import numpy
         import scipy.sparse
 
@@ -82,10 +82,10 @@ def _rows(matrix: Any) -> Any:
     return matrix.tocoo(copy=False).row
 
 
-def _check_size(texts: Sequence[str]) -> None:
-    if len(texts) > MOST_TEXTS:
+def check_size(texts: int, characters: int) -> None:
+    if texts > MOST_TEXTS:
         raise InputError(f"The table to match with has over {MOST_TEXTS:,} rows, which is the limit. Split it.")
-    if sum(min(len(text), COMPARED_CHARACTERS) for text in texts) > MOST_CHARACTERS:
+    if characters > MOST_CHARACTERS:
         raise InputError(
             f"The table to match with has over {MOST_CHARACTERS:,} characters in its `on` fields, which is the limit. "
             "Name fewer or shorter fields, or split it."

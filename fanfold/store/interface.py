@@ -12,6 +12,8 @@ from fanfold.core.usage import Usage
 from fanfold.store.commits import GroupCommitter
 from fanfold.store.operations import Arguments
 from fanfold.store.types import (
+    LASTING_COUNTS,
+    PASSING_COUNTS,
     Admission,
     Ask,
     Attempt,
@@ -22,6 +24,7 @@ from fanfold.store.types import (
     Gate,
     JobRecord,
     MapRecord,
+    Progress,
     Tally,
     Terms,
     Verdict,
@@ -159,9 +162,11 @@ class Store(GroupCommitter):
     def set_crashes(self, claim: Claim, crashes: int) -> Awaitable[int]:
         return self._submit("set_crashes", claim=claim, crashes=crashes)
 
-    def end_row(self, claim: Claim, outcome: bytes, cause: str = "", example: bytes = b"") -> Awaitable[int]:
+    def end_row(
+        self, claim: Claim, outcome: bytes, cause: str = "", example: bytes = b"", progress: Progress | None = None
+    ) -> Awaitable[int]:
         """End a row: failed if it has a `cause`. The last row of a map wakes the map's parent in the same write."""
-        return self._submit("end_row", claim=claim, outcome=outcome, cause=cause, example=example)
+        return self._submit("end_row", claim=claim, outcome=outcome, cause=cause, example=example, progress=progress)
 
     def park_row(self, claim: Claim, *, ready: bool) -> Awaitable[int]:
         """Give a row up. It waits, unless it is `ready` or was woken while it ran."""
@@ -178,6 +183,11 @@ class Store(GroupCommitter):
     def start_map(self, claim: Claim, map_id: str) -> Awaitable[int]:
         return self._submit("start_map", claim=claim, map_id=map_id)
 
+    async def drop_map(self, claim: Claim, map_id: str) -> None:
+        """Remove a map whose rows have all ended, in rounds."""
+        while await self._submit("drop_map", claim=claim, map_id=map_id):
+            pass
+
     async def definition(self, job: str, map_id: str) -> tuple[int, bytes] | None:
         """A nested map's first row, and what `open_map` was given."""
         found = await self._submit("definition", job_id=job, map_id=map_id)
@@ -186,6 +196,9 @@ class Store(GroupCommitter):
     def outcomes(self, job: str, start: int, stop: int) -> Awaitable[list[bytes]]:
         """Empty for a row that has not ended."""
         return self._submit("outcomes", job_id=job, start=start, stop=stop)
+
+    def outcomes_at(self, job: str, rows: Sequence[int]) -> Awaitable[list[bytes]]:
+        return self._submit("outcomes_at", job_id=job, rows=rows)
 
     def failed_rows(self, job: str, start: int, stop: int, count: int) -> Awaitable[list[int]]:
         return self._submit("failed_rows", job_id=job, start=start, stop=stop, count=count)
@@ -285,6 +298,16 @@ class Store(GroupCommitter):
 
     async def usage_by_model(self, job: str) -> dict[str, Tally]:
         return {model: _tally(numbers) for model, numbers in (await self._series(job, "models")).items()}
+
+    async def usage_by_step(self, job: str) -> dict[str, Tally]:
+        return {step: _tally(numbers) for step, numbers in (await self._series(job, "steps")).items()}
+
+    async def progress(self, job: str) -> dict[str, list[int]]:
+        """The sums of the counts that rows have reported, by label. A label that has none gives zeros."""
+        sums, passing = await asyncio.gather(self._series(job, LASTING_COUNTS), self._series(job, PASSING_COUNTS))
+        for label, numbers in passing.items():
+            sums[label] = [sum(pair) for pair in zip(sums[label], numbers, strict=True)]
+        return sums
 
     async def timeline(self, job: str) -> list[tuple[int, int, int, int]]:
         """Per ten seconds: the epoch second, attempts, tokens and picodollars."""

@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from fanfold.core.errors import StoreError
-from fanfold.store.types import Attempt, Claim, Correction, Gate, Share, Terms, Window
+from fanfold.store.types import Attempt, Claim, Correction, Gate, Progress, Share, Terms, Window
 
 READS = frozenset(
     {"job", "spec", "job_ids", "running_jobs", "load_rows", "outcomes", "tallies", "failed_rows", "definition"}
-    | {"counters", "asks", "runners", "get_record", "get_cached", "scan_records", "alarms"}
+    | {"counters", "asks", "runners", "get_record", "get_cached", "scan_records", "alarms", "outcomes_at"}
 )
 _LARGEST = 2**63 - 1
 
@@ -66,6 +66,7 @@ class Arguments(TypedDict, total=False):
     outcome: bytes
     paced: bool
     path: str
+    progress: Progress | None
     queue: str
     ready: bool
     reason: str
@@ -119,7 +120,7 @@ def _test_for(hint: Any) -> Callable[[Any], bool]:
         return lambda value: type(value) is hint and all(map(operator.call, tests, value))
     inner = _test_for(typing.get_args(hint)[0])
     if typing.get_origin(hint) is Sequence:
-        return lambda value: isinstance(value, list | tuple) and all(map(inner, value))
+        return lambda value: type(value) in (list, tuple) and (not value or all(map(inner, value)))
     return lambda value: value is None or inner(value)
 
 

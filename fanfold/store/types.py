@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ CLOSING_MAP = "closing"
 
 ANY_JOB = "*"
 """The news that other news may have been missed."""
+
+LASTING_COUNTS, PASSING_COUNTS = "records", "records until a retry"
 
 NO_BUDGET = UNPRICED = -1
 FINISHED = frozenset({"succeeded", "failed", "cancelled"})
@@ -136,6 +139,24 @@ class Attempt(NamedTuple):
     model: str
     reserve: int = 0
     """Its worst cost, held against the budget until it settles."""
+    step: str = ""
+    sharers: Sequence[int] = ()
+    """Further tallies, among which and that of `top` its bill is split evenly."""
+
+
+class Count(NamedTuple):
+    label: str
+    numbers: Sequence[int]
+
+
+class Progress(NamedTuple):
+    """What a row of a job with stages reports as it ends. It has a say in the job's failure rate, wherever it is."""
+
+    counts: Sequence[Count] = ()
+    failures: int = 0
+    """The records that its cause of failure stands for."""
+    is_lasting: bool = False
+    """If not, a retry runs the row again or plans it afresh, and so takes its counts back."""
 
 
 class Bill(NamedTuple):

@@ -11,7 +11,7 @@ from starlette.requests import Request
 
 from fanfold.core.datafile import parse_data
 from fanfold.core.errors import InputError
-from fanfold.core.options import JobOptions, Limits, Options
+from fanfold.core.options import Changes, JobOptions, Options
 
 
 def _key(name: str) -> str:
@@ -44,12 +44,12 @@ class UploadedJob(_Submitted):
     """Tables or documents. Each one's extension tells its format, and a document's name is its id."""
 
 
-class Resumption(Limits, Body):
+class Resumption(Changes, Body):
     tool_results: dict[str, Any] | None = None
     """The results of pending tool calls, by id."""
 
 
-class Retry(Limits, Body):
+class Retry(Changes, Body):
     query: dict[str, Any] | None = None
     """Query options to change, such as maxTokens."""
 

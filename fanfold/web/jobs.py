@@ -15,7 +15,7 @@ from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.inspection import Inspector
 from fanfold.client.status import is_settled
 from fanfold.core.errors import InputError
-from fanfold.core.options import Limits
+from fanfold.core.options import Changes
 from fanfold.core.usage import to_dollars
 from fanfold.core.values import to_json_value
 from fanfold.store.types import FINISHED
@@ -122,7 +122,7 @@ async def resume_job(request: Request, service: Served, job_id: str) -> Response
     """Go on with a paused job, with new limits or the results of its tool calls."""
     body = await read_json(request, Resumption)
     return await _control(
-        service, job_id, lambda job: job.resume(tool_results=body.tool_results, **body.given(Limits)), {"cancelled"}
+        service, job_id, lambda job: job.resume(tool_results=body.tool_results, **body.given(Changes)), {"cancelled"}
     )
 
 
@@ -133,7 +133,7 @@ async def retry_job(request: Request, service: Served, job_id: str) -> Response:
     """Run the failed rows again, paying only for queries that have no good answer."""
     body = await read_json(request, Retry)
     return await _control(
-        service, job_id, lambda job: job.retry(query=body.query, **body.given(Limits)), {"running", "cancelled"}
+        service, job_id, lambda job: job.retry(query=body.query, **body.given(Changes)), {"running", "cancelled"}
     )
 
 

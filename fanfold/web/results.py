@@ -47,19 +47,22 @@ async def download_results(
     job_id: str,
     kind: Annotated[Format, Query(alias="format")] = "jsonl",
     keep: Annotated[str, Query(description="Columns of the input to copy, separated by commas, or * for all.")] = "",
+    step: Annotated[
+        str | None, Query(description="An earlier step, whose records are given in place of the last's.")
+    ] = None,
 ) -> Response:
     """The rows that have ended, in input order. The header `Fanfold-Job-Status` tells whether more may follow."""
     record = await Inspector(service, job_id).record()
     if problem := formats.missing_extra(kind):
         raise InputError(problem)
     handle, columns = service.job(job_id), split_names(keep)
-    await handle.check_keep(columns)
+    await handle.check_keep(columns, step)
     headers = {"content-disposition": f'attachment; filename="{job_id}.{kind}"', "fanfold-job-status": record.status}
     if kind == "jsonl":
-        return StreamingResponse(_lines(handle, columns), headers=headers, media_type=_MEDIA_TYPES[kind])
+        return StreamingResponse(_lines(handle, columns, step), headers=headers, media_type=_MEDIA_TYPES[kind])
     # A table's columns are known only after its last row. The file has no name left, so it goes when it is closed.
     with tempfile.TemporaryDirectory(prefix="fanfold-results-") as folder:
-        await handle.write(path := Path(folder, f"results.{kind}"), keep=columns)
+        await handle.write(path := Path(folder, f"results.{kind}"), keep=columns, step=step)
         return StreamingResponse(_blocks(path.open("rb")), headers=headers, media_type=_MEDIA_TYPES[kind])
 
 
@@ -75,8 +78,8 @@ async def compare_jobs(request: Request, service: Served) -> Response:
     return Json((await compare(service, body.jobs, label=body.label, labels=body.labels, confined=True)).to_json())
 
 
-async def _lines(handle: AsyncJobHandle, columns: Sequence[str]) -> AsyncIterator[bytes]:
-    async for page in handle.pages(with_inputs=bool(columns)):
+async def _lines(handle: AsyncJobHandle, columns: Sequence[str], step: str | None) -> AsyncIterator[bytes]:
+    async for page in handle.pages(step, with_inputs=bool(columns)):
         yield b"".join(to_json(result.to_json(columns)) + b"\n" for result in page)
 
 

@@ -58,6 +58,8 @@ class Job(_Shape):
     reason: str
     """Why it is paused, failed or cancelled."""
     pending_tool_calls: list[dict[str, Any]]
+    steps: list[dict[str, Any]]
+    """Each with its `name`, the records `in`, `out`, `dropped` and `failed`, its `consumedUsage` and `cost`."""
     metadata: dict[str, Any]
 
 

@@ -33,12 +33,24 @@ GRAPH = {
     },
 }
 PART["nodes"]["note"]["output"] = GRAPH["nodes"]["report"]["output"] = {"text": ".text"}
+STEPS = [
+    {"name": "notes", "prompt": "List.", "output": {"many": True, "fields": ["note"]}},
+    {"explode": "notes"},
+    {"filter": "Keep?"},
+    {"where": {"note": {"not": None}}},
+    {"name": "label", "prompt": "Label.", "pack": 4},
+    {"reduce": {"by": "team", "fields": ["label"], "prompt": "Merge."}},
+    {"prompt": "Shorten."},
+]
+TEAMS = 20
 # A job, its rows and each row's chunks. Past 16 chunks a map is spread over the workers.
 WORKFLOWS = {
     "default": ({"prompt": "Summarise.", "reduce": {"prompt": "Merge."}}, 100, 1),
     "concat": ({"workflow": "concat", "prompt": "Translate."}, 4, 20),
     "stream": ({"workflow": "stream", "prompt": "Follow.", "options": {"maxChunk": 1}}, 12, 5),
     "graph": (GRAPH, 3, 18),
+    "steps": ({"steps": STEPS}, 40, 1),
+    "shared": ({"prompt": "Label.", "dedupe": True, "pack": 3}, 60, 1),
 }
 DOUBLE_THE_QUEUE = (
     "for _, each in ipairs(redis.call('LRANGE', KEYS[1], 0, -1)) do redis.call('LPUSH', KEYS[1], each) end"
@@ -53,7 +65,7 @@ class Job:
         self.model = f"{workflow}-{round_number}"
         self.markers = [[marker(row * chunks + chunk) for chunk in range(chunks)] for row in range(rows)]
         given = [
-            {"id": row, "chunks": parts} if chunks > 1 else {"id": row, "text": parts[0]}
+            {"id": row, "chunks": parts} if chunks > 1 else {"id": row, "text": parts[0], "team": row % TEAMS}
             for row, parts in enumerate(self.markers)
         ]
         self.handle = client.submit(spec, given, model=f"openai/{self.model}", cache=False)
@@ -72,6 +84,8 @@ class Job:
 
     def check_rows(self):
         results = list(self.handle.results())
+        if self.model.startswith("steps"):
+            return self._check_steps(results)
         found = [(each.id, (each.data["report"]["text"] if each.data else each.output).split()) for each in results]
         # A fold's prompt has the new chunk before the state, so its answer has the latest first.
         expected = [parts[::-1] if self.model.startswith("stream") else parts for parts in self.markers]
@@ -81,6 +95,17 @@ class Job:
             assert status.output.split() == [parts[0] for parts in self.markers], f"{self.model}: {status.output}"
         else:
             assert sum(each.consumed_usage.total_tokens for each in results) == status.consumed_usage.total_tokens
+        return None
+
+    def _check_steps(self, results):
+        status, size = self.handle.status(), len(self.markers)
+        groups = [(str(team), [parts[0] for parts in self.markers[team::TEAMS]]) for team in range(TEAMS)]
+        assert [(each.id, each.output.split()) for each in results] == groups, f"{self.model}: {results}"
+        assert [(step.entered, step.out) for step in status.steps] == [(size, size)] * 5 + [
+            (size, TEAMS),
+            (TEAMS, TEAMS),
+        ]
+        assert sum(step.consumed_usage.total_tokens for step in status.steps) == status.consumed_usage.total_tokens
 
     def check_books(self, provider):
         """What the bill has beyond the job's usage, its unknown attempts must account for."""

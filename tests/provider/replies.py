@@ -36,7 +36,7 @@ def compose(call, prompt, markers, rule, fault, reply_tokens):
     if not call.generates:
         return Reply()
     digest = f"{zlib.crc32(prompt.encode()):08x}"
-    reply = Reply(_text(call, " ".join(markers) or f"Answer {digest}.", rule, reply_tokens))
+    reply = Reply(_text(call, " ".join(markers) or f"Answer {digest}.", rule, reply_tokens, prompt))
     reply.confidence = rule.get("confidence", reply.confidence)
     reply.thinking = rule.get("thinking", "")
     for index, tool_call in enumerate(rule.get("tool_calls", ())):
@@ -54,7 +54,7 @@ def compose(call, prompt, markers, rule, fault, reply_tokens):
     return reply
 
 
-def _text(call, answer, rule, reply_tokens):
+def _text(call, answer, rule, reply_tokens, prompt):
     def filled(text, escape=str):
         return text.replace("{markers}", escape(answer)).replace("{tool_results}", escape(" ".join(call.tool_results)))
 
@@ -65,7 +65,12 @@ def _text(call, answer, rule, reply_tokens):
     if "tool_calls" in rule:
         return ""
     if call.schema is not None:
-        return orjson.dumps(schemas.example(call.schema, answer)).decode()
+        value = schemas.example(call.schema, answer)
+        # Where a line of the prompt gives a key of the schema its own material, that key is answered from it alone.
+        for key, material in re.findall(r'(?m)^"(\w+)": (.*)', prompt):
+            if key in call.schema.get("properties", ()):
+                value[key] = schemas.example(call.schema, " ".join(re.findall(r"<<.+?>>", material)) or answer)[key]
+        return orjson.dumps(value).decode()
     return answer + " and" * (reply_tokens - count_tokens(answer))
 
 

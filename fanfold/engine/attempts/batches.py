@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ class Item(NamedTuple):
     reserve: int
     request: dict[str, Any]
     cache_key: str
+    step: str = ""
+    sharers: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Batch(Stored):
         return Claim(self.job, 0, "", 0)
 
     def attempt(self, item: Item) -> Attempt:
-        return Attempt(f"{self.tag}.{item.ask}", item.top, self.model, item.reserve)
+        return Attempt(f"{self.tag}.{item.ask}", item.top, self.model, item.reserve, item.step, item.sharers)
 
     def seconds_to_poll(self) -> float:
         """The longer it has taken, the less often it is looked at."""

@@ -26,7 +26,7 @@ from fanfold.engine.attempts.billing import NOT_SENT, reservation, settle
 from fanfold.engine.attempts.servers import PATIENCE_IF_NEVER_HEARD
 from fanfold.engine.host.duties import Duty, turn
 from fanfold.engine.host.host import Host
-from fanfold.engine.host.journal import OUTDATED, batch_answer
+from fanfold.engine.host.journal import OUTDATED, batch_answer, reply_to_data
 from fanfold.store.types import FINISHED, NO_BUDGET, Bill, JobRecord, Verdict, batches_table
 
 if TYPE_CHECKING:
@@ -179,7 +179,12 @@ class Courier:
                 sizes[model] = 0
                 if not await self._send(record, model, groups.pop(model)):
                     return
-            groups[model].append((Item(ask.id, asked["top"], reserve, asked["request"], asked["cacheKey"]), body))
+            groups[model].append(
+                (
+                    Item(ask.id, asked["top"], reserve, asked["request"], asked["cacheKey"], *asked.get("shares", ())),
+                    body,
+                )
+            )
             sizes[model] += api.size_of(body)
         for model, group in groups.items():
             if not await self._send(record, model, group):
@@ -265,7 +270,7 @@ class Courier:
             await settle(self._host, batch.claim, batch.attempt(item), driver, result, None)
             if batch.cancelled and item.cache_key and _is_whole(result):
                 # No row will take it, but it is paid for. A job that finds it there checks it first.
-                await self._host.cache(batch.job, item.cache_key, result)
+                await self._host.cache(batch.job, item.cache_key, reply_to_data(result))
             # After an error of the account the ask stays open, and goes out again once the job is resumed.
             if isinstance(result, Reply) or result.fault != "account":
                 await self._store.answer(batch.job, "batch", item.ask, batch_answer(result))

@@ -13,6 +13,7 @@ from fanfold.core.usage import NO_USAGE, Usage
 from fanfold.drivers.base import Call, Driver
 from fanfold.engine.attempts.billing import NOT_SENT, reservation, settle
 from fanfold.engine.attempts.clock import Clock
+from fanfold.engine.attempts.fallback import LONGEST_WAIT_SECONDS, Fallback, PassOn
 from fanfold.engine.attempts.limiter import Passage
 from fanfold.engine.attempts.providers import Providers
 from fanfold.engine.attempts.servers import Server, Spell
@@ -37,6 +38,9 @@ class Asker(Protocol):
     consumed: Usage
     revision: int
     cache_key: str
+    fallback: Fallback | None
+
+    def attempt(self, attempt_id: str, reserve: int = 0) -> Attempt: ...
 
     def call(self) -> Call: ...
 
@@ -115,6 +119,10 @@ class Exchange:
             if self.row.stopping or self.row.halted:
                 self.host.slots.free()
                 raise HandBack
+            if (fallback := self.query.fallback) and fallback.choose(self.query.driver) is not self.query.driver:
+                self.host.slots.free()
+                line.advance()
+                raise PassOn
             if (server := servers.take(self.query.spells)) is None:
                 self.host.slots.free()
                 await self._wait(
@@ -155,7 +163,7 @@ class Exchange:
         gates = self.passage.gates + [
             Gate(f"{job.id} label {label}", most) for label, most in self.query.limits.items()
         ]
-        self.attempt = Attempt(self.host.next_attempt_id(), self.row.top, driver.name, reserve)
+        self.attempt = self.query.attempt(self.host.next_attempt_id(), reserve)
         try:
             return await job.store.begin_attempt(claim, self.attempt, self.query.revision, gates, cache_key)
         except asyncio.CancelledError:
@@ -203,25 +211,31 @@ class Exchange:
         seconds = time.monotonic() - sent
         query.consumed += error.usage or NO_USAGE
         corrections: list[Correction] = []
-        if error.fault == "account" and servers.has_healthy_besides(self.server):
-            # It may be this server alone that lacks the model or refuses the key.
+        can_fall_back = query.fallback is not None and query.fallback.has_healthy_besides(driver)
+        if was_refused := error.fault == "rate-limit":
+            refused_for = limiter.refused(error, job.controls)
+            if can_fall_back and max(refused_for, error.retry_after or 0) > LONGEST_WAIT_SECONDS:
+                error.fault, error.retry_after = "unreachable", None
+            else:
+                self.server.answered(number)
+                error.fault = "account" if refused_for > self.host.settings.outage_seconds else error.fault
+        elif error.fault == "account" and (
+            servers.has_healthy_besides(self.server) or (can_fall_back and error.kind == "credit")
+        ):
+            # It may be this server alone that lacks the model or refuses the key. One that is set aside is probed.
             error.fault = "unreachable"
-        if error.fault == "rate-limit":
-            self.server.answered(number)
-            if limiter.refused(error, job.controls) > self.host.settings.outage_seconds:
-                error.fault = "account"
-        elif error.fault in ("transient", "unreachable"):
+        if error.fault in ("transient", "unreachable"):
             spell = self.server.failed(number, error)
             if error.unknown or error.usage:
                 # It may have been billed, so it counts whether or not the server turns out to be down.
                 query.spells.append(Spell(self.server))
-            elif self.host.direct or not servers.given_up():
+            elif self.host.direct or can_fall_back or not servers.given_up():
                 query.spells.append(servers.blame(spell, query.spells))
             elif error.fault == "unreachable":
                 error.fault = "account"
             else:
                 query.attempts += 1
-        else:
+        elif not was_refused:
             self.server.answered(number)
             corrections = limiter.settled(self.passage, error.usage, error.limits)
         # Both before the slot is freed, so that the next query in line is not sent to the same end.

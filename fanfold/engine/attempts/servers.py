@@ -102,6 +102,12 @@ class Servers:
         tried = {spell.server for spell in spells}
         return [server for server in self._all if not server.down_since and server not in tried]
 
+    def has_healthy(self) -> bool:
+        return any(not server.down_since for server in self._all)
+
+    def has_one_to_try(self) -> bool:
+        return self.has_healthy() or self.seconds_to_probe() <= 0
+
     def has_healthy_besides(self, server: Server) -> bool:
         return bool(self._untried([server.spell]))
 

@@ -11,10 +11,8 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
 from typing import Any, Self, TypeVar
 
 from fanfold.core import codec
-from fanfold.core.messages import Reply
 from fanfold.core.settings import Settings
 from fanfold.drivers.base import Driver
-from fanfold.engine.host.journal import reply_to_data
 from fanfold.engine.host.measures import Measures
 from fanfold.engine.host.waiting import Line, Slots
 from fanfold.store.interface import Store
@@ -82,9 +80,9 @@ class Host:
             self.closing.push_async_callback(driver.close)
         return self._drivers[name]
 
-    def cache(self, job_id: str, key: str, reply: Reply) -> Awaitable[int]:
+    def cache(self, job_id: str, key: str, answer: Any) -> Awaitable[int]:
         most_bytes = int(self.settings.cache_megabytes * 2**20)
-        return self.store.put_cached(job_id, key, codec.encode(reply_to_data(reply)), most_bytes)
+        return self.store.put_cached(job_id, key, codec.encode(answer), most_bytes)
 
     def next_attempt_id(self) -> str:
         return f"{self.name}.{next(self._attempt_numbers)}"

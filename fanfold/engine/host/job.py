@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from fanfold.core import codec
 from fanfold.core.errors import InputError, QueryError
@@ -16,6 +17,8 @@ from fanfold.engine.host.host import Host
 from fanfold.engine.host.plan import Plan
 from fanfold.engine.host.waiting import Line, Slots
 from fanfold.store.types import ANY_JOB, CLOSING_MAP, CLOSING_ROW, ROWS_MAP, JobRecord
+
+Prepared = TypeVar("Prepared")
 
 _MOST_OPEN_MAPS = 256
 _MOST_RESTING_JOBS = 512
@@ -38,8 +41,10 @@ class OpenMap:
     top: int | None = None
     """The top-level row that it is nested in."""
     path: str = ""
+    is_regroup: bool = False
     prepared: Any = None
     """What its first row here has made of the workflow and its shared arguments."""
+    made: dict[Any, Any] = field(default_factory=dict)
 
 
 def _open_plan(stored: bytes) -> tuple[Plan, dict[str, OpenMap]]:
@@ -89,10 +94,18 @@ class OpenJob:
             return found
         if (stored := await self.store.definition(self.id, map_id)) is None:
             return None
-        workflow, shared, top, path = codec.decode(stored[1])
+        workflow, shared, top, *rest = codec.decode(stored[1])
         if len(self._maps) >= _MOST_OPEN_MAPS:
             del self._maps[next(iter(self._maps))]
-        return self._maps.setdefault(map_id, OpenMap(workflow, shared, stored[0], top, path))
+        return self._maps.setdefault(map_id, OpenMap(workflow, shared, stored[0], top, *rest))
+
+    def prepared(self, prepare: Callable[[Any], Prepared]) -> Prepared:
+        """What `prepare` makes of the plan's shared arguments, once for all the jobs with this plan."""
+        made = self._own_maps[ROWS_MAP].made
+        if prepare not in made:
+            made[prepare] = prepare(self.plan.shared)
+        prepared: Prepared = made[prepare]
+        return prepared
 
     def model(self, role: str) -> str:
         if name := self.plan.models.get(role) or self.plan.models.get("default"):

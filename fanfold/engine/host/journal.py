@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from fanfold.core import codec
@@ -25,6 +26,10 @@ class Entry(NamedTuple):
     exchanges: int = 0
     """The same over all generations, free ones included."""
     usage: tuple[int, ...] = ()
+    model: str = ""
+    """The one that a query last asked."""
+    passed: Sequence[str] = ()
+    """Those that it has fallen back from for good."""
 
     def encode(self) -> bytes:
         return codec.encode(self)

@@ -9,6 +9,7 @@ from typing import Any
 from fanfold.core import codec
 from fanfold.core.errors import FanfoldError, RowError
 from fanfold.core.usage import NO_USAGE, Usage
+from fanfold.store.types import Progress
 
 log = logging.getLogger("fanfold")
 
@@ -20,6 +21,10 @@ class Outcome:
     value: Any = None
     error: RowError | None = None
     usage: Usage = NO_USAGE
+    model: str = ""
+    """The last that answered."""
+    progress: Progress | None = None
+    """For the store to add up. It is not kept with the outcome."""
 
     @property
     def ok(self) -> bool:
@@ -27,15 +32,18 @@ class Outcome:
 
     def encode(self) -> bytes:
         try:
-            return codec.encode([self.id, self.value, self.error and self.error.to_json(), self.usage.counts()])
+            return codec.encode(
+                [self.id, self.value, self.error and self.error.to_json(), self.usage.counts(), self.model]
+            )
         except (TypeError, ValueError) as error:
             self.value, self.error = None, RowError(f"The workflow's result is not data: {error}.", kind="exception")
+            self.progress = self.progress and Progress(failures=1)
             return self.encode()
 
     @staticmethod
     def decode(stored: bytes) -> Outcome:
-        row_id, value, error, usage = codec.decode(stored)
-        return Outcome(row_id, value, error and RowError.from_json(error), Usage(*usage))
+        row_id, value, error, usage, *model = codec.decode(stored)
+        return Outcome(row_id, value, error and RowError.from_json(error), Usage(*usage), *model)
 
 
 def id_of(row: Any) -> Any:

@@ -26,7 +26,7 @@ from fanfold.engine.host.outcome import Outcome, as_row_error, id_of
 from fanfold.engine.host.row import Row, hand_back
 from fanfold.engine.host.suspects import FATAL_CRASHES, Suspects
 from fanfold.store.operations import OperationFailed
-from fanfold.store.types import ANY_JOB, Claim, ClaimedRow
+from fanfold.store.types import ANY_JOB, Claim, ClaimedRow, Progress
 
 _HEARTBEATS_PER_LEASE = 10
 _RELEASE_SECONDS = 5.0
@@ -167,6 +167,9 @@ class Runner(Host, ABC):
             while row.working > 0:
                 # A branch that the workflow left behind still has a call in flight, whose answer is paid for.
                 await asyncio.sleep(0.05)
+            if outcome and outcome.error and opened and opened.is_regroup:
+                # Nobody reads these outcomes for their errors, so even one that the engine made must be counted.
+                outcome.progress = outcome.progress or Progress(failures=1)
             await self._give_up(row, outcome)
         except OperationFailed as error:
             await self._set_aside([row.claim], error)
@@ -203,12 +206,12 @@ class Runner(Host, ABC):
             return
         stored = outcome.encode()
         if (error := outcome.error) is None:
-            await self.store.end_row(row.claim, stored)
+            await self.store.end_row(row.claim, stored, progress=outcome.progress)
             return
         log.info("Failed: %s", error, extra={"where": {"job": row.claim.job, "row": row.top, "id": outcome.id}})
         cause = f"{error.kind}: {_NUMBERS.sub('#', error.message[:80])}".encode(errors="replace").decode()
         example = codec.encode({"kind": error.kind, "row": outcome.id, "message": str(error)[:1000]})
-        await self.store.end_row(row.claim, stored, cause, example)
+        await self.store.end_row(row.claim, stored, cause, example, outcome.progress)
 
     # The lease
 

@@ -17,13 +17,16 @@ from fanfold.core.settings import Settings
 from fanfold.core.usage import NO_USAGE, Usage
 from fanfold.drivers.base import Driver
 from fanfold.engine.attempts.clock import Clock
+from fanfold.engine.attempts.fallback import Fallback
 from fanfold.engine.host.job import HandBack, OpenJob
 from fanfold.engine.host.journal import Entry
 from fanfold.engine.host.row import Row
-from fanfold.engine.run import maps, registry
-from fanfold.engine.run.maps import Outcomes
+from fanfold.engine.run import maps, registry, regrouping
+from fanfold.engine.run.assignment import UNASSIGNED, Assignment
+from fanfold.engine.run.maps import Outcomes, StoredOutcomes
 from fanfold.engine.run.query import Answer, AwaitBatch, Query, QueryDefaults
 from fanfold.engine.run.threads import in_thread
+from fanfold.store.types import Attempt
 
 Value = TypeVar("Value")
 
@@ -39,7 +42,10 @@ _holds: contextvars.ContextVar[tuple[Row, int] | None] = contextvars.ContextVar(
 class Run:
     """Journaled operations return at once when a row is run again, so a workflow needs no code for resuming."""
 
-    __slots__ = ("_clock", "_defaults", "_names", "_outer", "_path", "_row", "_width", "usage")
+    __slots__ = (
+        *("_assignment", "_clock", "_defaults", "_names", "_outer", "_path", "_row", "_width"),
+        *("model", "position", "usage"),
+    )
 
     def __init__(self, row: Row, path: str = "", outer: Run | None = None) -> None:
         self._row = row
@@ -47,10 +53,15 @@ class Run:
         self._outer = outer
         self._clock: Clock | None = outer._clock if outer else None
         self._defaults: QueryDefaults | None = outer._defaults if outer else None
+        self._assignment: Assignment = outer._assignment if outer else UNASSIGNED
         self._width: int = outer._width if outer else 1
         self._names: dict[str, int] = {}
         self.usage = NO_USAGE
         """Of every query and map that has ended in this scope."""
+        self.model = ""
+        """The last that has answered in this scope."""
+        self.position: int = outer.position if outer else 0
+        """Of the stored row that this is a part of, in its map."""
 
     async def query(
         self,
@@ -86,19 +97,36 @@ class Run:
         model_name = model if isinstance(model, str) else model.name
         request_hash = codec.digest([model_name, request.messages, request.options, request.schema, request.embed])
         path = self._place(name or request_hash[:16])
-        query = None
+        assignment, query, answered_by = self._assignment, None, ""
         row.enter()
         try:
-            if self._clock and isinstance(model, str):
+            # The journal knows the query by the model that the job names, so what is answered stays answered.
+            models = [model] if request.embed else [job.controls.model or model, *assignment.fallback]
+            with self.queued() if self._clock else contextlib.nullcontext():
                 # A process's first driver imports its libraries, which can take longer than the time limit.
-                with self.queued():
-                    model = await job.driver(model)
-            driver = await job.driver(model) if isinstance(model, str) else model
+                drivers = [await job.driver(each) if isinstance(each, str) else each for each in models]
+            if assignment.kept_as:
+                await assignment.restore(row, path, request_hash)
             most = attempts or job.plan.attempts
             query = Query(
-                row, path, request_hash, driver, request, check, allow_empty, most, limits or {}, on_text, self._clock
+                row,
+                path,
+                request_hash,
+                drivers[0],
+                request,
+                check,
+                allow_empty,
+                most,
+                limits or {},
+                on_text,
+                clock=self._clock,
+                assignment=assignment,
+                fallback=Fallback(job, drivers) if len(drivers) > 1 else None,
             )
-            return await query.answer()
+            answer = await query.answer()
+            answered_by = answer.model
+            assignment.keep(row, path, request_hash)
+            return answer
         except HandBack:
             row.ready = True
         except AwaitBatch:
@@ -106,7 +134,7 @@ class Run:
         finally:
             row.leave()
             if query:
-                self._count(query.consumed)
+                self._count(query.consumed, answered_by)
         await self._park()
 
     async def map(self, workflow: Any, rows: Iterable[Any], shared: Any = None, *, name: str | None = None) -> Outcomes:
@@ -120,15 +148,16 @@ class Run:
             found = registry.lookup(workflow)
             scopes = [Run(row, f"{place._path}/{index}", place) for index in range(len(rows))]
             return await maps.map_in_place(scopes, found.function, rows, found.prepared(shared))
-        if self._defaults:
+        if self._defaults or self._assignment is not UNASSIGNED:
             saved = shared.to_json() if hasattr(shared, "to_json") else shared
-            workflow, shared = _WITH_DEFAULTS, [list(self._defaults), workflow, saved]
+            workflow, shared = _WITH_DEFAULTS, [self._defaults and list(self._defaults), workflow, saved]
+            shared += [] if self._assignment is UNASSIGNED else [list(self._assignment)]
         record = await self._or_hand_back(maps.spread(row, place._path, workflow, rows, shared))
         if record.ended < record.size:
             await self._park()
         outcomes = maps.StoredOutcomes(row, record.first, record.size, record.failed)
         async for outcome in outcomes:
-            self._count(outcome.usage)
+            self._count(outcome.usage, outcome.model)
         return outcomes
 
     async def call(self, workflow: Any, row: Any, shared: Any = None, *, name: str | None = None) -> Any:
@@ -146,11 +175,14 @@ class Run:
         if self._row.job.host.rehearsing and not harmless:
             raise StepError(f"The step '{name}' is not done in a rehearsal, since it may have an effect.", kind="step")
         path, request_hash = self._place(name), "" if request is None else codec.digest(request)
+        if self._assignment.kept_as:
+            await self._or_hand_back(self._assignment.restore(self._row, path, request_hash))
         entry = self._standing_entry(path, request_hash)
         if entry is None:
             entry = await self._or_hand_back(self._do_step(path, request_hash, function))
         if entry.kind == "failure":
             raise RowError.from_json(entry.body)
+        self._assignment.keep(self._row, path, request_hash)
         return entry.body
 
     async def _do_step(self, path: str, request_hash: str, function: Callable[[], Any]) -> Entry:
@@ -277,7 +309,7 @@ class Run:
     @property
     def row_number(self) -> int:
         """The position of the job's row that this is a part of, from 0."""
-        return self._row.top
+        return self._assignment.accounts[0] if self._assignment.accounts else self._row.top
 
     @property
     def generation(self) -> int:
@@ -285,10 +317,62 @@ class Run:
         return self._row.generation
 
     @property
-    def job_rows(self) -> Outcomes:
+    def job_rows(self) -> StoredOutcomes:
         """For a job's closing workflow and its maps: the outcomes of the job's own rows."""
         record = self._row.job.record
         return maps.StoredOutcomes(self._row, 0, record.total, record.failed)
+
+    # For fanfold's own steps
+
+    def assigned(self, path: str, assignment: Assignment, defaults: QueryDefaults | None = None) -> Run:
+        """A scope at `path`, which the caller keeps apart from all others in the stored row."""
+        scope = Run(self._row, path, self)
+        scope._assignment, scope._defaults = assignment, defaults
+        return scope
+
+    async def regroup(self, name: str, workflow: str, shared: Any, plan: regrouping.Planner) -> StoredOutcomes:
+        """A map whose rows are planned afresh at each retry, and never run in place."""
+        found, ended, failed = await self._or_hand_back(regrouping.regroup(self._row, name, workflow, shared, plan))
+        if ended < found.size:
+            await self._park()
+        return StoredOutcomes(self._row, found.first, found.size, failed)
+
+    def outcomes_from(self, first: int) -> StoredOutcomes:
+        """To read by position those of the map whose `first` row this is."""
+        return StoredOutcomes(self._row, first, 0, 0)
+
+    async def driver(self, model: str) -> Driver:
+        return await self._or_hand_back(self.job.driver(model))
+
+    async def cache_keys(self, model: str, requests: Iterable[str]) -> list[str]:
+        """For answers that are cached apart from the query that brought them. Empty ones if the cache is off."""
+        controls = self.job.controls
+        driver = await self.driver(controls.model or model)
+        key = (controls.cache_scope, driver.name, sorted(driver.servers), controls.query)
+        return [codec.digest((*key, request)) if controls.cache else "" for request in requests]
+
+    async def from_cache(self, key: str) -> Any:
+        """What `to_cache` was given in another job, or None. A replay finds the same, whatever the cache holds then."""
+        row = self._row
+        if not (key or row.journal):
+            return None
+
+        async def look_up() -> Entry:
+            store, assignment = row.job.store, self._assignment
+            if not (cached := key and await store.get_cached(row.job.id, key)):
+                await row.save(self._path, entry := Entry("value", "", 0, None))
+                return entry
+            value, model, counts = codec.decode(cached)
+            entry, attempt = Entry("value", "", 0, value), Attempt("", self.row_number, model, 0, assignment.step)
+            if not await store.record_hit(row.claim, attempt, Usage(*counts), self._path, entry.encode()):
+                raise HandBack
+            return entry
+
+        return (row.entry(self._path, "") or await self._or_hand_back(look_up())).body
+
+    def to_cache(self, key: str, value: Any, usage: Usage) -> None:
+        if key:
+            self.job.host.cache(self.job.id, key, [value, self.model, usage.counts()])
 
     def _place(self, name: str) -> str:
         repeats = self._names.get(name, 0)
@@ -297,9 +381,10 @@ class Run:
             name = name.replace("%", "%25").replace("/", "%2F").replace("#", "%23").replace("=", "%3D")
         return f"{self._path}/{name}#{repeats}" if repeats else f"{self._path}/{name}"
 
-    def _count(self, usage: Usage) -> None:
+    def _count(self, usage: Usage, model: str) -> None:
         scope: Run | None = self
         while scope is not None:
+            scope.model = model or scope.model
             scope.usage = usage if scope.usage is NO_USAGE else scope.usage + usage
             scope = scope._outer
 
@@ -333,14 +418,17 @@ class Run:
             row.release_steps(-steps)
 
 
-def _prepare_with_defaults(saved: list[Any]) -> tuple[QueryDefaults, registry.Function, Any]:
-    defaults, workflow, shared = saved
-    found = registry.lookup(workflow)
-    return QueryDefaults(*defaults), found.function, found.prepared(shared)
+_WithDefaults = tuple[QueryDefaults | None, Assignment, registry.Function, Any]
 
 
-async def _run_with_defaults(run: Run, row: Any, prepared: tuple[QueryDefaults, registry.Function, Any]) -> Any:
-    run._defaults, function, shared = prepared
+def _prepare_with_defaults(saved: list[Any]) -> _WithDefaults:
+    defaults, workflow, shared, *assigned = saved
+    found, assignment = registry.lookup(workflow), Assignment(*assigned[0]) if assigned else UNASSIGNED
+    return defaults and QueryDefaults(*defaults), assignment, found.function, found.prepared(shared)
+
+
+async def _run_with_defaults(run: Run, row: Any, prepared: _WithDefaults) -> Any:
+    run._defaults, run._assignment, function, shared = prepared
     return await function(run, row, shared)
 
 

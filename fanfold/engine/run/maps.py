@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, Protocol
 
 from fanfold.core import codec, exact
@@ -23,6 +23,7 @@ _PAGE_BYTES = 4 * 2**20
 
 class _Scope(Protocol):
     usage: Usage
+    model: str
 
 
 async def run_to_outcome(run: _Scope, function: Function, row: Any, shared: Any) -> Outcome:
@@ -33,7 +34,8 @@ async def run_to_outcome(run: _Scope, function: Function, row: Any, shared: Any)
         if isinstance(error, MissingPlugin):
             raise
         return Outcome(row_id, error=as_row_error(error), usage=run.usage)
-    return Outcome(row_id, value, usage=run.usage)
+    # A workflow of fanfold's own may fail and still have a value.
+    return value if type(value) is Outcome else Outcome(row_id, value, usage=run.usage, model=run.model)
 
 
 class Outcomes:
@@ -75,20 +77,38 @@ class StoredOutcomes(Outcomes):
     def __init__(self, row: Row, first: int, size: int, failed: int) -> None:
         super().__init__(size, failed)
         self._row = row
-        self._first = first
+        self.first = first
 
-    async def _page(self, start: int, stop: int) -> list[Outcome]:
+    async def _read(self, reading: Awaitable[list[Any]]) -> list[Any]:
         row = self._row
         row.enter()
         try:
-            page = await row.job.store.outcomes(row.job.id, self._first + start, self._first + stop)
+            page = await reading
         finally:
             row.leave()
         if not all(page):
             # They were removed, so this row's claim is lost or its job deleted.
             row.stop()
             await row.park()
-        return [Outcome.decode(stored) for stored in page]
+        return page
+
+    async def _page(self, start: int, stop: int) -> list[Outcome]:
+        job = self._row.job
+        return list(
+            map(Outcome.decode, await self._read(job.store.outcomes(job.id, self.first + start, self.first + stop)))
+        )
+
+    async def at(self, positions: Sequence[int]) -> list[Outcome]:
+        job, rows = self._row.job, [self.first + position for position in positions]
+        return list(map(Outcome.decode, await self._read(job.store.outcomes_at(job.id, rows)))) if rows else []
+
+    async def inputs_at(self, positions: Sequence[int]) -> list[bytes]:
+        job, rows = self._row.job, [self.first + position for position in positions]
+
+        async def read() -> list[bytes]:
+            return [stored for stored, _ in await job.store.load_rows(job.id, rows)]
+
+        return await self._read(asyncio.ensure_future(read())) if rows else []
 
 
 async def map_in_place(scopes: Sequence[_Scope], function: Function, rows: Sequence[Any], shared: Any) -> Outcomes:
@@ -101,7 +121,7 @@ async def map_in_place(scopes: Sequence[_Scope], function: Function, rows: Seque
     return HeldOutcomes(await asyncio.gather(*map(one, scopes, rows)))
 
 
-async def _put_pages(store: Store, claim: Claim, first: int, rows: Sequence[bytes]) -> bool:
+async def put_pages(store: Store, claim: Claim, first: int, rows: Sequence[bytes]) -> bool:
     start = size = 0
     for stop, stored in enumerate(rows, 1):
         size += len(stored) + 1000
@@ -137,7 +157,7 @@ async def spread(row: Row, path: str, workflow: str, rows: Sequence[Any], shared
         raise HandBack
     if not found.started:
         inputs = [exact.encode(each, f"The map's rows[{at}]") for at, each in enumerate(rows)]
-        if not (await _put_pages(store, row.claim, found.first, inputs) and await store.start_map(row.claim, map_id)):
+        if not (await put_pages(store, row.claim, found.first, inputs) and await store.start_map(row.claim, map_id)):
             raise HandBack
         row.job.host.on_change()
     return found

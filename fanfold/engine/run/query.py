@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import logging
 import random
@@ -17,11 +18,13 @@ from fanfold.core.usage import NO_USAGE, Usage
 from fanfold.drivers.base import Call, Driver
 from fanfold.engine.attempts.clock import Clock
 from fanfold.engine.attempts.exchange import Exchange
+from fanfold.engine.attempts.fallback import Fallback, PassOn
 from fanfold.engine.attempts.servers import Spell
 from fanfold.engine.host.job import HandBack
 from fanfold.engine.host.journal import OUTDATED, Entry, batch_result, reply_from_data, reply_to_data
 from fanfold.engine.host.plan import BUDGET_MAX_TOKENS
 from fanfold.engine.host.row import Row
+from fanfold.engine.run.assignment import Assignment
 from fanfold.store.types import CLOSING_ROW, NO_BUDGET, UNPRICED, Attempt
 
 if TYPE_CHECKING:
@@ -112,6 +115,8 @@ class Query:
     limits: Mapping[str, int]
     on_text: Callable[[str], None] | None
     clock: Clock | None
+    assignment: Assignment
+    fallback: Fallback | None
 
     attempts: int = 0
     spells: list[Spell] = dataclasses.field(default_factory=list)
@@ -122,29 +127,45 @@ class Query:
     cache_key: str = ""
     _follow_up: list[Message] | None = None
     _cache_is_stale: bool = False
+    _asked: str = ""
+    """The model that was last asked, which after a replay may be none of the present ones."""
 
     async def answer(self) -> Answer:
         """Raises QueryError."""
         saved = self.row.entry(self.path, self.request_hash)
-        if saved is not None and (answer := self._replay(saved)):
-            return answer
-        try:
+        while True:
+            is_replay = saved is not None
             try:
-                return await self._attempt()
-            except TryAgain as failure:
-                return await self._retry(failure)
-        except QueryError as error:
-            await self.row.save(self.path, self._entry("failure", error.to_json()))
-            raise
+                if saved is not None and (answer := self._replay(saved)):
+                    return answer
+                is_replay = False
+                try:
+                    return await self._attempt()
+                except TryAgain as failure:
+                    return await self._retry(failure)
+            except QueryError as error:
+                is_final = is_replay and saved is not None and saved.kind == "failure"
+                if is_final or not (self.fallback and self.fallback.pass_on(self._asked, error.kind)):
+                    if not is_replay:
+                        await self.row.save(self.path, self._entry("failure", error.to_json()))
+                    raise
+                self._report(f"{error} The next model is asked.")
+                saved, self.attempts, self.spells, self._follow_up = None, 0, [], None
 
     def _replay(self, saved: Entry) -> Answer | None:
-        self.exchanges, self.consumed = saved.exchanges, Usage(*saved.usage)
+        self.exchanges, self.consumed, self._asked = (
+            saved.exchanges,
+            Usage(*saved.usage),
+            saved.model or self.driver.name,
+        )
         is_current = saved.generation == self.row.generation
         if saved.kind == "failure":
             if is_current:
                 raise RowError.from_json(saved.body)
             return None
         self.attempts = saved.attempts
+        if self.fallback and is_current:
+            self.fallback.passed = list(saved.passed)
         try:
             return self._judge(reply_from_data(saved.body))
         except (QueryError, TryAgain) as failure:
@@ -193,7 +214,7 @@ class Query:
     def _backoff(self, state: RetryCallState) -> float:
         failure = state.outcome and state.outcome.exception()
         assert isinstance(failure, TryAgain)
-        if failure.held:
+        if failure.held or (self.fallback and self.fallback.choose(self.driver) is not self.driver):
             return 0.0
         doubled: float = min(_FIRST_BACKOFF * 2 ** min(max(self._used() - 1, 0), 10), _LONGEST_BACKOFF)
         if failure.retry_after is not None:
@@ -224,21 +245,18 @@ class Query:
         needs_cap = job.record.budget != NO_BUDGET and request.embed is None and "maxTokens" not in options
         if needs_cap:
             options["maxTokens"] = BUDGET_MAX_TOKENS + self.driver.reasoning_room(options)
+        if is_shared := len(self.assignment.accounts) > 1 and "maxTokens" in options:
+            options["maxTokens"] *= len(self.assignment.accounts)
         if self._follow_up:
             request.messages = [*request.messages, *self._follow_up]
-        if needs_cap or self._follow_up:
+        if needs_cap or is_shared or self._follow_up:
             body = self.driver.encode(request)
-        return Call(request, body, on_text=self.on_text)
+        return Call(request, body, on_text=self.on_text, step=self.assignment.step)
 
     async def _attempt(self) -> Answer:
         job = self.row.job
         try:
-            call = self.call()
-            cache_key = "" if self._cache_is_stale or self.exchanges else self.cache_key
-            if job.plan.batch and call.request.embed is None:
-                reply = await self._through_batch(call, cache_key)
-            else:
-                reply = await Exchange(self, call).make(cache_key)
+            reply = await self._exchange()
         except DriverError as error:
             self._report(str(error))
             failure = QueryError(str(error), kind=error.kind)
@@ -253,8 +271,26 @@ class Query:
             self._report(failure.error.message)
             raise
         if self.cache_key:
-            job.host.cache(job.id, self.cache_key, reply)
+            job.host.cache(job.id, self.cache_key, reply_to_data(reply))
         return answer
+
+    async def _exchange(self) -> Reply | bytes:
+        while True:
+            if self.fallback and (chosen := self.fallback.choose()) is not self.driver:
+                self.driver, self._follow_up = chosen, None
+            self._asked = self.driver.name
+            call = self.call()
+            cache_key = "" if self._cache_is_stale or self.exchanges else self.cache_key
+            if self.row.job.plan.batch and call.request.embed is None:
+                return await self._through_batch(call, cache_key)
+            with contextlib.suppress(PassOn):
+                return await Exchange(self, call).make(cache_key)
+
+    def attempt(self, attempt_id: str, reserve: int = 0) -> Attempt:
+        step, accounts = self.assignment.step, self.assignment.accounts
+        return Attempt(
+            attempt_id, accounts[0] if accounts else self.row.top, self.driver.name, reserve, step, accounts[1:]
+        )
 
     def received(self, reply: Reply) -> bytes:
         """Count a reply, and give its journal entry."""
@@ -265,8 +301,9 @@ class Query:
         return self._entry("reply", reply_to_data(reply)).encode()
 
     def _entry(self, kind: Any, body: Any) -> Entry:
-        counts = self.consumed.counts()
-        return Entry(kind, self.request_hash, self.row.generation, body, self._used(), self.exchanges, counts)
+        effort = self._used(), self.exchanges, self.consumed.counts()
+        passed = self.fallback.passed if self.fallback else ()
+        return Entry(kind, self.request_hash, self.row.generation, body, *effort, self._asked, passed)
 
     async def _from_cache(self, cached: bytes) -> Answer:
         data = codec.decode(cached)
@@ -277,7 +314,7 @@ class Query:
             # The request is the same, but this job checks the reply more strictly than the one that cached it.
             self._cache_is_stale, self._follow_up = True, None
             return await self._attempt()
-        entry, attempt = self._entry("reply", data).encode(), Attempt("", self.row.top, self.driver.name)
+        entry, attempt = self._entry("reply", data).encode(), self.attempt("")
         if not await self.row.job.store.record_hit(self.row.claim, attempt, reply.usage or NO_USAGE, self.path, entry):
             raise HandBack
         self.row.saved(self.path, entry)
@@ -291,8 +328,10 @@ class Query:
                 return cached
             # The body holds the messages already. The rest of the request is needed to read the reply.
             request = dataclasses.replace(call.request, messages=[])
+            attempt = self.attempt("")
             worst = self.driver.worst_cost(call.request, call.body, batch=True)
-            asked = {"model": self.driver.name, "top": row.top, "body": call.body, "request": request}
+            asked = {"model": self.driver.name, "top": attempt.top, "body": call.body, "request": request}
+            asked["shares"] = [attempt.step, attempt.sharers]
             asked["reserve"] = UNPRICED if worst is None else worst
             asked |= {"hasBudget": row.job.record.budget != NO_BUDGET, "cacheKey": self.cache_key}
             if not await store.ask(row.claim, "batch", ask_id, codec.encode(asked)):
@@ -330,7 +369,7 @@ class Query:
             ]
             error = QueryError(f"The reply is invalid. {problem}", kind="invalid", partial_output=reply.content)
             raise TryAgain(error) from None
-        return Answer(reply, data, self.consumed, self.driver.name)
+        return Answer(reply, data, self.consumed, self._asked)
 
     def _report(self, message: str) -> None:
         self.row.log("error", message, self.path)

@@ -43,5 +43,7 @@ class WorkflowRunner(Runner):
                 raise
             return Outcome(id_of(given), error=as_row_error(error))
         function, shared = opened.prepared
-        run = Run(row, f"{opened.path}/{row.claim.row - opened.first}" if opened.path else "")
+        position = row.claim.row - opened.first
+        run = Run(row, f"{opened.path}/{position}" if opened.path else "")
+        run.position = position
         return await run_to_outcome(run, function, given, shared)

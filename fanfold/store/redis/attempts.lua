@@ -7,13 +7,28 @@ local function attempts_key(job_id, runner)
   return runner == '' and job_key(job_id, 'batched') or prefix .. 'attempts:' .. runner
 end
 
-local function add_to_tallies(job, top, model, numbers, note)
-  add_numbers(job, 'models', model, numbers)
+local function add_to_tally(job, top, numbers, note)
   local key = job_key(job.id, 'tallies')
   local tally = read_packed(key, top) or {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, ''}
   for at, number in ipairs(numbers) do tally[at] = tally[at] + number end
   tally[13] = string.sub(tally[13] .. '\n' .. note, -1000)
   call('HSET', key, top, pack(tally))
+end
+
+local function bill(job, attempt, numbers, note)
+  add_numbers(job, 'models', attempt.model, numbers)
+  if attempt.step ~= '' then add_numbers(job, 'steps', attempt.step, numbers) end
+  local count = 1 + #attempt.sharers
+  if count == 1 then return add_to_tally(job, attempt.top, numbers, note) end
+  for at = 0, count - 1 do
+    -- Each is unpriced if the whole is. The attempt itself, known or not, is the first one's.
+    local share = {}
+    for field, number in ipairs(numbers) do
+      local part = math.floor(number / count) + (at < number % count and 1 or 0)
+      share[field] = field <= 6 and part or (field == 7 or at == 0) and number or 0
+    end
+    add_to_tally(job, attempt.sharers[at] or attempt.top, share, note)
+  end
 end
 
 local function cache_entry(key)
@@ -65,7 +80,7 @@ end
 function operations.record_hit(a)
   if operations.write_journal(a) == 0 then return 0 end
   local numbers = {0, 0, 0, 0, 0, 0, 0, 0, 0, a.counts[1], a.counts[2], 1}
-  add_to_tallies(get_job(a.claim.job), a.attempt.top, a.attempt.model, numbers, 'cached')
+  bill(get_job(a.claim.job), a.attempt, numbers, 'cached')
   return 1
 end
 
@@ -120,7 +135,7 @@ end
 local function mark_unknown(job, id, top, model, reserve, note)
   call('HSET', job_key(job.id, 'unknown'), id, string.format('%.0f', reserve))
   job.unknown = job.unknown + 1
-  add_to_tallies(job, top, model, {0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0, 0}, note)
+  bill(job, {top = top, model = model, step = '', sharers = {}}, {0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0, 0}, note)
 end
 
 local function lose_attempt(key, id, note)
@@ -152,7 +167,7 @@ function operations.settle_attempt(a)
     job.unknown, job.reserved, job.spent = job.unknown - was_unknown, job.reserved - reserve, job.spent + paid
     local numbers = {counts[1], counts[2], counts[3], counts[4], counts[5], paid, a.cost == UNPRICED and 1 or 0,
                      1 - was_unknown, -was_unknown, 0, 0, 0}
-    add_to_tallies(job, a.attempt.top, a.attempt.model, numbers, a.note)
+    bill(job, a.attempt, numbers, a.note)
     add_numbers(job, 'timeline', math.floor(now / 10) * 10, {1, counts[1] + counts[2], paid})
   end
   for _, correction in ipairs(a.corrections) do

@@ -41,12 +41,13 @@
 --   job:ID:batched     hash    like attempts:RUNNER, for attempts in a provider batch
 --   job:ID:unknown     hash    attempt of unknown cost -> its reservation
 --   job:ID:tallies     hash    top-level row -> packed numbers and notes
---   job:ID:counters:G  hash    name -> count, for the groups models, timeline and causes
+--   job:ID:counters:G  hash    name -> count, for the groups models, steps, timeline, causes and those of records
 --   job:ID:cached      list    the cache keys that it wrote
 --   job:ID:records:T   hash    key -> value; job:ID:tables is the set of such tables
 
 local FORMAT_VERSION = 2
 local CLOSING_ROW, ROWS_MAP, CLOSING_MAP = -1, 'rows', 'closing'
+local LASTING_COUNTS, PASSING_COUNTS = 'records', 'records until a retry'
 local ROWS_OUT_PER_CALL = 3
 
 local call, pack, unpacked = redis.call, cmsgpack.pack, cmsgpack.unpack

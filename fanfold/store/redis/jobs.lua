@@ -4,7 +4,8 @@ local DELETE_AT_ONCE, IDLE_GATE_SECONDS = 5000, 300
 local JOB_PARTS = {
   'definitions', 'maps', 'children', 'inputs', 'ready', 'running', 'waiting', 'outcomes', 'failed', 'crashes',
   'asks:tool', 'asks:batch', 'batched', 'unknown', 'tallies', 'counters:models', 'counters:timeline',
-  'counters:causes', 'cached', 'records:examples', 'tables',
+  'counters:causes', 'counters:steps', 'counters:' .. LASTING_COUNTS, 'counters:' .. PASSING_COUNTS, 'cached',
+  'records:examples', 'tables',
 }
 local JOB_NUMBERS = {
   'revision', 'generation', 'total', 'ok', 'failed', 'ready', 'running', 'next_row', 'in_flight', 'unknown', 'spent',
@@ -67,6 +68,8 @@ function operations.retry_job(a)
   if not ran_out and not (job.status == 'paused' and own_rows.ended < job.total) then return 0 end
   job.generation, job.revision = job.generation + 1, job.revision + 1
   job.failed = job.failed - reopen(job, ROWS_MAP, own_rows)
+  flush_counters()
+  call('UNLINK', job_key(a.job_id, 'counters:' .. PASSING_COUNTS))
   call('UNLINK', job_key(a.job_id, 'counters:causes'), records_key(a.job_id, 'examples'))
   call('HDEL', job_key(a.job_id, 'outcomes'), CLOSING_ROW)
   call('ZREM', job_key(a.job_id, 'failed'), CLOSING_ROW)

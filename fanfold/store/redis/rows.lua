@@ -1,6 +1,6 @@
 -- Rows, maps, journals and asks.
 
-local RECENT_ROWS, MOST_CAUSES, REOPEN_AT_ONCE, MORE_ROUNDS = 100, 50, 5000, 2
+local RECENT_ROWS, MOST_CAUSES, ROWS_IN_A_ROUND, MORE_ROUNDS = 100, 50, 5000, 2
 
 -- The newest range is claimed first, so nested work ends before more top-level rows begin.
 local function make_ready(job, map_id, start, stop)
@@ -28,7 +28,7 @@ end
 -- Make a round of a map's failed rows ready again, the last first. Gives their number.
 local function reopen(job, map_id, map)
   local failed, last = job_key(job.id, 'failed'), map.first + map.size - 1
-  local rows = call('ZREVRANGEBYSCORE', failed, last, map.first, 'LIMIT', 0, REOPEN_AT_ONCE)
+  local rows = call('ZREVRANGEBYSCORE', failed, last, map.first, 'LIMIT', 0, ROWS_IN_A_ROUND)
   for _, row in ipairs(rows) do
     call('HDEL', job_key(job.id, 'outcomes'), row)
     make_ready(job, map_id, tonumber(row), row + 1)
@@ -39,30 +39,46 @@ local function reopen(job, map_id, map)
   return #rows
 end
 
--- Drop a row's journal and nested maps.
-local function forget(job, row)
-  if call('SREM', job_key(job.id, 'journals'), row) == 1 then call('UNLINK', job_key(job.id, 'journal:' .. row)) end
-  local children = job.next_row > job.total and read_packed(job_key(job.id, 'children'), row)
-  if not children then return end
-  call('HDEL', job_key(job.id, 'children'), row)
-  for _, map_id in ipairs(children) do
-    local map = get_map(job, map_id)
-    local last = map.first + map.size - 1
-    for start = map.first, last, 1000 do
-      local page = {}
-      for child = start, math.min(start + 999, last) do
-        page[#page + 1] = child
-        if map.ended - map.failed < map.size then forget(job, child) end
-      end
-      for _, part in ipairs({'inputs', 'outcomes', 'waiting', 'crashes'}) do
-        call('HDEL', job_key(job.id, part), unpack(page))
-      end
+local forget
+
+-- Remove a map's rows from the `keep`th on, and the map itself if none is left.
+local function remove(job, map_id, keep)
+  local map = get_map(job, map_id)
+  if not map then return 0 end
+  local first, last = map.first + keep, map.first + map.size - 1
+  for start = first, last, 1000 do
+    local page = {}
+    for child = start, math.min(start + 999, last) do
+      page[#page + 1] = child
+      if map.failed > 0 or map.ended < map.size then forget(job, child) end
     end
-    call('ZREMRANGEBYSCORE', job_key(job.id, 'failed'), map.first, last)
+    for _, part in ipairs({'inputs', 'outcomes', 'waiting', 'crashes'}) do
+      call('HDEL', job_key(job.id, part), unpack(page))
+    end
+  end
+  call('ZREMRANGEBYSCORE', job_key(job.id, 'failed'), first, last)
+  map.size = keep
+  if keep == 0 then
     call('HDEL', job_key(job.id, 'maps'), map_id)
     call('HDEL', job_key(job.id, 'definitions'), map_id)
     maps_of(job)[map_id] = false
   end
+  return keep
+end
+
+-- Drop a row's journal and nested maps.
+function forget(job, row)
+  if call('SREM', job_key(job.id, 'journals'), row) == 1 then call('UNLINK', job_key(job.id, 'journal:' .. row)) end
+  local children = job.next_row > job.total and read_packed(job_key(job.id, 'children'), row)
+  if not children then return end
+  call('HDEL', job_key(job.id, 'children'), row)
+  for _, map_id in ipairs(children) do remove(job, map_id, 0) end
+end
+
+function operations.drop_map(a)
+  local job = holder(a.claim)
+  local map = job and get_map(job, a.map_id)
+  return map and remove(job, a.map_id, math.max(0, map.size - ROWS_IN_A_ROUND)) or 0
 end
 
 function operations.put_rows(a)
@@ -133,22 +149,17 @@ local function records_key(job_id, name)
   return job_id == '' and prefix .. 'records:' .. name or job_key(job_id, 'records:' .. name)
 end
 
-local function count_row(job, cause, example)
-  job.recent = string.sub(job.recent .. (cause == '' and '.' or 'x'), -RECENT_ROWS)
-  if cause == '' then
-    job.ok = job.ok + 1
-    return
-  end
-  job.failed = job.failed + 1
+local function judge(job, map, failures, cause, example)
+  job.recent = string.sub(job.recent .. (failures > 0 and 'x' or '.'), -RECENT_ROWS)
+  if failures == 0 then return end
   local examples = records_key(job.id, 'examples')
   if call('HEXISTS', examples, cause) == 0 and call('HLEN', examples) >= MOST_CAUSES then cause = 'other' end
   call('HSETNX', examples, cause, example)
-  call('HINCRBY', job_key(job.id, 'counters:causes'), cause, 1)
-  local rate, _, failures = job.max_failure_rate, string.gsub(job.recent, 'x', '')
-  local mostly_failing = #job.recent == RECENT_ROWS and failures > rate * RECENT_ROWS
+  call('HINCRBY', job_key(job.id, 'counters:causes'), cause, failures)
+  local rate, _, recently = job.max_failure_rate, string.gsub(job.recent, 'x', '')
+  local mostly_failing = #job.recent == RECENT_ROWS and recently > rate * RECENT_ROWS
   -- Refusals come back sooner than answers, so a few among many calls in flight can fill the first hundred.
-  if mostly_failing and job.failed > rate * job.in_flight and job.ok + job.failed < job.total
-    and job.status == 'running' then
+  if mostly_failing and map.failed > rate * job.in_flight and map.ended < map.size and job.status == 'running' then
     set_status(job, 'paused', 'failures')
   end
 end
@@ -168,7 +179,12 @@ function operations.end_row(a)
     return 1
   end
   if a.cause == '' then forget(job, row) end
-  if map_id == ROWS_MAP then count_row(job, a.cause, a.example) end
+  local progress, failed = a.progress, a.cause ~= '' and 1 or 0
+  if map_id == ROWS_MAP then job.ok, job.failed = job.ok + 1 - failed, job.failed + failed end
+  for _, count in ipairs(progress and progress.counts or {}) do
+    add_numbers(job, progress.is_lasting and LASTING_COUNTS or PASSING_COUNTS, count.label, count.numbers)
+  end
+  if map_id == ROWS_MAP or progress then judge(job, map, progress and progress.failures or failed, a.cause, a.example) end
   if map.ended == map.size then wake(job, map.parent) end
   return 1
 end
@@ -223,6 +239,12 @@ end
 function operations.outcomes(a)
   local found, key = {}, job_key(a.job_id, 'outcomes')
   for row = a.start, a.stop - 1 do found[#found + 1] = call('HGET', key, row) or '' end
+  return found
+end
+
+function operations.outcomes_at(a)
+  local found, key = {}, job_key(a.job_id, 'outcomes')
+  for at, row in ipairs(a.rows) do found[at] = call('HGET', key, row) or '' end
   return found
 end
 

@@ -27,6 +27,21 @@ def _add_to_tallies(tx: Transaction, job: Job, top: int, model: str, numbers: Se
     tx.add_numbers(job.id, "models", model, numbers)
 
 
+def _bill(tx: Transaction, job: Job, attempt: Attempt, numbers: Sequence[int], note: str) -> None:
+    if attempt.step:
+        tx.add_numbers(job.id, "steps", attempt.step, numbers)
+    if not attempt.sharers:
+        return _add_to_tallies(tx, job, attempt.top, attempt.model, numbers, note)
+    count = 1 + len(attempt.sharers)
+    for at, top in enumerate((attempt.top, *attempt.sharers)):
+        share = [number // count + (at < number % count) for number in numbers[:6]]
+        # Each is unpriced if the whole is. The attempt itself, known or not, is the first one's.
+        tx.execute(
+            _ADD_TO_TALLY, (job.id, top, *share, numbers[6], *(0 if at else each for each in numbers[7:]), f"\n{note}")
+        )
+    return tx.add_numbers(job.id, "models", attempt.model, numbers)
+
+
 @operation
 def begin_attempt(
     tx: Transaction, claim: Claim, attempt: Attempt, revision: int, gates: Sequence[Gate], cache_key: str
@@ -92,7 +107,7 @@ def settle_attempt(
         job.reserved -= reserve
         job.spent += max(cost, 0)
         numbers = (*counts, max(cost, 0), int(cost == UNPRICED), 1 - was_unknown, -was_unknown, 0, 0, 0)
-        _add_to_tallies(tx, job, attempt.top, attempt.model, numbers, note)
+        _bill(tx, job, attempt, numbers, note)
         tx.add_numbers(job.id, "timeline", int(tx.now) // 10 * 10, (1, counts[0] + counts[1], max(cost, 0)))
     else:
         lose_attempt(tx, attempt.id, note)
@@ -120,7 +135,7 @@ def put_cached(tx: Transaction, job_id: str, key: str, reply: bytes, most_bytes:
 def record_hit(tx: Transaction, claim: Claim, attempt: Attempt, counts: Sequence[int], path: str, entry: bytes) -> int:
     if not write_journal(tx, claim, path, entry) or (job := tx.job(claim.job)) is None:
         return 0
-    _add_to_tallies(tx, job, attempt.top, attempt.model, (*_NO_COUNTS, 0, 0, 0, 0, *counts[:2], 1), "cached")
+    _bill(tx, job, attempt, (*_NO_COUNTS, 0, 0, 0, 0, *counts[:2], 1), "cached")
     return 1
 
 

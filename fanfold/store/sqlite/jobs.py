@@ -8,7 +8,7 @@ from typing import Any
 from fanfold.store.sqlite import rows
 from fanfold.store.sqlite.gates import free_permits
 from fanfold.store.sqlite.transaction import Transaction, operation
-from fanfold.store.types import CLOSING_ROW, ROWS_MAP, Terms
+from fanfold.store.types import CLOSING_ROW, PASSING_COUNTS, ROWS_MAP, Terms
 
 _LARGE_TABLES = ("inputs", "outcomes", "journal", "asks")
 _SMALL_TABLES = (
@@ -80,7 +80,7 @@ def retry_job(tx: Transaction, job_id: str) -> int:
     job.revision += 1
     job.failed -= rows.reopen(tx, job, own_rows)
     tx.flush_counters()
-    tx.execute("DELETE FROM counters WHERE job = ? AND \"group\" = 'causes'", (job_id,))
+    tx.execute("DELETE FROM counters WHERE job = ? AND \"group\" IN ('causes', ?)", (job_id, PASSING_COUNTS))
     drop_records(tx, job_id, "examples")
     tx.execute("DELETE FROM outcomes WHERE job = ? AND row = ?", (job_id, CLOSING_ROW))
     rows.start_closing_row(tx, job)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from fanfold.store.sqlite.transaction import CLAIMED, Job, Map, Transaction, operation
-from fanfold.store.types import CLOSING_MAP, CLOSING_ROW, ROWS_MAP, Claim
+from fanfold.store.types import CLOSING_MAP, CLOSING_ROW, LASTING_COUNTS, PASSING_COUNTS, ROWS_MAP, Claim, Progress
 
 _RECENT_ROWS = 100
 _MOST_CAUSES = 50
-_REOPEN_AT_ONCE = 5000
+_ROWS_IN_A_ROUND = 5000
 PAGE = 500
 MORE_ROUNDS = 2
 
@@ -36,7 +36,7 @@ def reopen(tx: Transaction, job: Job, found: Map) -> int:
     """Make a round of a map's failed rows ready again, the last first. Gives their number."""
     failed = "FROM outcomes INDEXED BY failed_outcomes WHERE job = ? AND row >= ? AND row < ? AND failed"
     end = found.first + found.size
-    rows = tx.column(f"SELECT row {failed} ORDER BY row DESC LIMIT {_REOPEN_AT_ONCE}", job.id, found.first, end)
+    rows = tx.column(f"SELECT row {failed} ORDER BY row DESC LIMIT {_ROWS_IN_A_ROUND}", job.id, found.first, end)
     tx.execute(f"DELETE {failed}", (job.id, rows[-1] if rows else end, end))
     for row in rows:
         make_ready(tx, job, found.id, row, row + 1)
@@ -56,9 +56,27 @@ def _forget(tx: Transaction, job: Job, start: int, stop: int) -> None:
     for map_id, first, end in tx.execute(query, (job.id, start, stop)).fetchall():
         tx.maps[job.id, map_id] = None
         tx.execute("DELETE FROM definitions WHERE job = ? AND map = ?", (job.id, map_id))
-        for table in ("inputs", "outcomes", "waiting", "crashes"):
-            tx.execute(f"DELETE FROM {table} WHERE job = ? AND row >= ? AND row < ?", (job.id, first, end))
-        _forget(tx, job, first, end)
+        _remove(tx, job, first, end)
+
+
+def _remove(tx: Transaction, job: Job, start: int, stop: int) -> None:
+    for table in ("inputs", "outcomes", "waiting", "crashes"):
+        tx.execute(f"DELETE FROM {table} WHERE job = ? AND row >= ? AND row < ?", (job.id, start, stop))
+    _forget(tx, job, start, stop)
+
+
+@operation
+def drop_map(tx: Transaction, claim: Claim, map_id: str) -> int:
+    if (job := tx.holder(claim)) is None or (found := tx.map(job.id, map_id)) is None:
+        return 0
+    left = max(0, found.size - _ROWS_IN_A_ROUND)
+    _remove(tx, job, found.first + left, found.first + found.size)
+    tx.maps[job.id, map_id], found.size = found if left else None, left
+    tx.execute("UPDATE maps SET size = ? WHERE job = ? AND id = ?", (left, job.id, map_id))
+    if not left:
+        tx.execute("DELETE FROM maps WHERE job = ? AND id = ?", (job.id, map_id))
+        tx.execute("DELETE FROM definitions WHERE job = ? AND map = ?", (job.id, map_id))
+    return left
 
 
 @operation
@@ -130,7 +148,9 @@ def park_row(tx: Transaction, claim: Claim, ready: bool) -> int:
 
 
 @operation
-def end_row(tx: Transaction, claim: Claim, outcome: bytes, cause: str, example: bytes) -> int:
+def end_row(
+    tx: Transaction, claim: Claim, outcome: bytes, cause: str, example: bytes, progress: Progress | None
+) -> int:
     if (held := _give_up(tx, claim)) is None:
         return 0
     job, found, _ = held
@@ -144,27 +164,30 @@ def end_row(tx: Transaction, claim: Claim, outcome: bytes, cause: str, example: 
     if not cause:
         _forget(tx, job, claim.row, claim.row + 1)
     if found.id == ROWS_MAP:
-        _count_row(tx, job, cause, example)
+        job.ok, job.failed = job.ok + (not cause), job.failed + bool(cause)
+    if progress:
+        for label, numbers in progress.counts:
+            tx.add_numbers(job.id, LASTING_COUNTS if progress.is_lasting else PASSING_COUNTS, label, numbers)
+    if found.id == ROWS_MAP or progress:
+        _judge(tx, job, found, progress.failures if progress else bool(cause), cause, example)
     if found.ended == found.size:
         _wake(tx, job, found.parent)
     return 1
 
 
-def _count_row(tx: Transaction, job: Job, cause: str, example: bytes) -> None:
-    job.recent = (job.recent + ("x" if cause else "."))[-_RECENT_ROWS:]
-    if not cause:
-        job.ok += 1
+def _judge(tx: Transaction, job: Job, found: Map, failures: int, cause: str, example: bytes) -> None:
+    job.recent = (job.recent + ("x" if failures else "."))[-_RECENT_ROWS:]
+    if not failures:
         return
-    job.failed += 1
     known = tx.column("SELECT key FROM records WHERE job = ? AND \"table\" = 'examples'", job.id)
     if cause not in known and len(known) >= _MOST_CAUSES:
         cause = "other"
     tx.execute("INSERT OR IGNORE INTO records VALUES (?, 'examples', ?, ?)", (job.id, cause, example))
-    tx.counters[job.id, "causes", cause] += 1
-    rate, unended = job.max_failure_rate, job.total - job.ok - job.failed
+    tx.counters[job.id, "causes", cause] += failures
+    rate, unended = job.max_failure_rate, found.size - found.ended
     mostly_failing = len(job.recent) == _RECENT_ROWS and job.recent.count("x") > rate * _RECENT_ROWS
     # Refusals come back sooner than answers, so a few among many calls in flight can fill the first hundred.
-    if mostly_failing and job.failed > rate * job.in_flight and unended and job.status == "running":
+    if mostly_failing and found.failed > rate * job.in_flight and unended and job.status == "running":
         tx.set_status(job, "paused", "failures")
 
 
@@ -227,6 +250,13 @@ def outcomes(tx: Transaction, job_id: str, start: int, stop: int) -> list[bytes]
     query = "SELECT row, body FROM outcomes WHERE job = ? AND row >= ? AND row < ?"
     found = dict(tx.execute(query, (job_id, start, stop)).fetchall())
     return [found.get(row, b"") for row in range(start, stop)]
+
+
+@operation
+def outcomes_at(tx: Transaction, job_id: str, rows: Sequence[int]) -> list[bytes]:
+    query = "SELECT row, body FROM outcomes WHERE job = ? AND row IN (SELECT value FROM json_each(?))"
+    found = dict(tx.execute(query, (job_id, json.dumps(list(rows)))))
+    return [found.get(row, b"") for row in rows]
 
 
 @operation

@@ -1,0 +1,62 @@
+"""`explode`: a record for each element of a list."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+import orjson
+
+from fanfold.core.errors import InputError, RowError
+from fanfold.engine.run.context import Run
+from fanfold.prompts.elements import as_text
+from fanfold.steps.base import Step, value_of
+from fanfold.steps.fields import find_key
+from fanfold.steps.records import Record
+from fanfold.steps.shape import Shape
+
+MOST_ELEMENTS = 10_000
+
+
+class Explode(Step):
+    def reshape(self, shape: Shape) -> None:
+        name = self.spec["explode"]
+        schema = shape.need(name)
+        if (kind := schema.get("type", "array")) != "array" and "array" not in kind:
+            raise InputError(f"explode: {name} is not a list. Ask for one with `output: {{fields: ..., many: true}}`.")
+        key = find_key(shape.added, name) or name
+        shape.added.pop(key, None)
+        hidden = dict(shape.ever_added)
+        shape.add_answer(schema.get("items"), key)
+        if key not in hidden:
+            shape.ever_added.pop(key, None)
+        shape.shows_input = shape.is_one_a_row = False
+
+    async def apply(self, run: Run, record: Record) -> Sequence[Record]:
+        name = self.spec["explode"]
+        elements = value_of(record, name)
+        if isinstance(elements, str) and elements.lstrip().startswith("["):
+            # A table's cell holds a list as JSON.
+            with contextlib.suppress(orjson.JSONDecodeError):
+                elements = orjson.loads(elements)
+        if elements is None or elements == "":
+            return []
+        if not isinstance(elements, list | tuple):
+            raise RowError(f"`explode` needs a list in {name}, which holds {elements!r:.100}.", kind="explode")
+        if len(elements) > MOST_ELEMENTS:
+            raise RowError(f"{name} has {len(elements):,} elements, past the limit of {MOST_ELEMENTS:,}.", kind="limit")
+        key = find_key(record.added, name) or name
+        rest = {field: value for field, value in record.added.items() if field != key}
+        return [
+            Record(
+                f"{record.id}#{index}",
+                record.origin,
+                rest | (element if isinstance(element, dict) else {key: element}),
+                (*record.place, index),
+                record.line | {"output": as_text(element)},
+            )
+            for index, element in enumerate(elements)
+        ]
+
+
+STEP = Explode
