@@ -30,7 +30,7 @@ def budget_notes(plan: Plan, overrides: Mapping[str, Any]) -> list[str]:
     needs = f"A budget needs a worst case for each query, so any without maxTokens is sent with {cap}."
     if "maxTokens" not in {**plan.query, **overrides}:
         notes.append(f"{needs} Set `query: {{maxTokens: N}}` in the job file to change that.")
-    elif plan.closing_workflow and "maxTokens" not in {**plan.shared["reduce"].get("query", {}), **overrides}:
+    elif "reduce" in plan.shared and "maxTokens" not in {**plan.shared["reduce"].get("query", {}), **overrides}:
         notes.append(f"{needs} The reduce step has none: set `query: {{maxTokens: N}}` under `reduce` to change that.")
     if plan.batch:
         notes.append(

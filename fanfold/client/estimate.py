@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import datetime
 import math
 import random
@@ -15,7 +14,7 @@ from typing import Any
 from fanfold.client.deployment import Deployment
 from fanfold.client.draft import Draft
 from fanfold.client.handle import AsyncJobHandle
-from fanfold.client.rehearsal import USUAL_REPLY_TOKENS, Sent, rehearse
+from fanfold.client.rehearsal import USUAL_REPLY_TOKENS, Sent, for_one_row, rehearse
 from fanfold.client.results import RowResult
 from fanfold.client.status import JobStatus, money
 from fanfold.client.submission import start
@@ -73,7 +72,7 @@ async def estimate(
     found = await _rehearsed(whole)
     if whole is not draft and found.rows:
         sample = draft.again(batch=False)
-        sample.plan = dataclasses.replace(sample.plan, closing_workflow="")
+        sample.plan = for_one_row(sample.plan)
         status = await wait(handle := await start(client, sample))
         if status.status != "succeeded":
             raise FanfoldError(f"The sample, job {status.id}, is {status.status}. {status.reason}")
@@ -215,7 +214,7 @@ async def _measured(rehearsed: Estimate, sample: AsyncJobHandle, draft: Draft) -
         found.notes.append(f"The time assumes {slots:,} queries in flight.")
     if status.rows.failed:
         found.notes.append(f"{status.rows.failed:,} of the sampled rows failed: {status.errors[0]['message']}")
-    if draft.job.has_reduce:
+    if "reduce" in draft.job.spec:
         found.notes.append("The reduce step was not run, and is not included.")
     return _concluded(found, options)
 

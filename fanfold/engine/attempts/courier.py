@@ -248,10 +248,13 @@ class Courier:
             return await self._close(batch)
         if batch.seconds_to_poll() > 0:
             return None
-        now = time.time()
         state = await api.poll(batch.id)
         self._answered(batch.job)
-        batch = await self._save(replace(batch, status=state.status, done=state.succeeded + state.failed, polled=now))
+        # One that has ended is due at once, for whoever must take over its collection.
+        polled = 0.0 if state.ended else time.time()
+        batch = await self._save(
+            replace(batch, status=state.status, done=state.succeeded + state.failed, polled=polled)
+        )
         if state.error:
             await self._fail(batch, state.error)
         elif state.ended:
