@@ -9,6 +9,7 @@ from fanfold.core.errors import InputError
 from fanfold.core.settings import Settings
 from fanfold.drivers.providers import is_priced
 from fanfold.engine.host.plan import BUDGET_MAX_TOKENS, Plan
+from fanfold.steps.outline import steps_of
 from fanfold.store.interface import Store
 from fanfold.store.types import JobRecord
 
@@ -28,7 +29,8 @@ def budget_notes(plan: Plan, overrides: Mapping[str, Any]) -> list[str]:
     notes = []
     cap = f"{BUDGET_MAX_TOKENS:,}, or more if the model reasons"
     needs = f"A budget needs a worst case for each query, so any without maxTokens is sent with {cap}."
-    if "maxTokens" not in {**plan.query, **overrides}:
+    asking = [step["job"] for step in steps_of(plan.shared) if "job" in step and step["kind"] != "embed"]
+    if any("maxTokens" not in {**job.get("query", {}), **overrides} for job in asking):
         notes.append(f"{needs} Set `query: {{maxTokens: N}}` in the job file to change that.")
     elif "reduce" in plan.shared and "maxTokens" not in {**plan.shared["reduce"].get("query", {}), **overrides}:
         notes.append(f"{needs} The reduce step has none: set `query: {{maxTokens: N}}` under `reduce` to change that.")
