@@ -76,7 +76,11 @@ class Dispatcher:
 
     async def _survey(self) -> None:
         workers = [codec.decode(report) for report in await self._store.runners()]
+        before = self.most_out
         self._slots = [worker["slots"] for worker in workers if not worker["stopping"]] or self._slots
+        if self.most_out > before:
+            await self._store.raise_caps(self.most_out)
+            self.prompt()
         if await self._store.take_turn("dispatch", self._host.name, 1.5 * _SURVEY_SECONDS):
             self._store.forget_slices(queue_key(self._host.settings.namespace), _LOST_IF_QUEUE_EMPTY, _LOST_AT_LAST)
             self.prompt()

@@ -198,6 +198,9 @@ class RedisStore(Store):
         sizes, has_closing_rows, needs_collector = await self._submit("offer_slices", name=name, window=window)
         return Offer(sizes, bool(has_closing_rows), bool(needs_collector))
 
+    def raise_caps(self, most_out: int) -> Awaitable[int]:
+        return self._submit("raise_caps", most_out=most_out)
+
     def take_slice(self, slice_id: str) -> Awaitable[int]:
         return self._submit("take_slice", slice_id=slice_id)
 

@@ -46,3 +46,14 @@ function operations.forget_slices(a)
   end
   return 1
 end
+
+-- A job at its cap is not claimed from, and so would never learn that the fleet has grown.
+function operations.raise_caps(a)
+  for _, runner in ipairs(call('ZRANGE', prefix .. 'leases', 0, -1)) do
+    for _, job_id in ipairs(call('SMEMBERS', prefix .. 'claimed:' .. runner)) do
+      local job = get_job(job_id)
+      if job then job.most_out = math.max(job.most_out, a.most_out) end
+    end
+  end
+  return 1
+end
