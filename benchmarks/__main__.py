@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import faults, fleet, growth, speed
+from benchmarks import documents, faults, fleet, growth, speed
 from benchmarks.contenders import CONTENDERS
 from benchmarks.processes import BenchmarkFailed
 from benchmarks.tables import markdown
@@ -24,6 +24,7 @@ PARTS = {
     "redis": (fleet.redis, "Redis's CPU and bytes, and 5 ms of delay in front of it (10,000 rows)"),
     "size": (growth.size, "time and memory for ten times the rows (from 4,000)"),
     "graphs": (growth.graphs, "time for ten times the nodes and loop rounds (from 9,000) and mapAgent rows (2,000)"),
+    "documents": (documents.documents, "pages a second of typed PDFs beside release 0.1.0, and of OCR"),
     "million": (growth.million, "a million short rows, embedded and on a worker; runs only when named"),
 }
 
@@ -32,7 +33,7 @@ def read_options():
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="parts:\n" + "\n".join(f"  {name:9}{about}" for name, (_, about) in PARTS.items()),
+        epilog="parts:\n" + "\n".join(f"  {name:10}{about}" for name, (_, about) in PARTS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("parts", nargs="*", metavar="PART", default=[name for name in PARTS if name != "million"])

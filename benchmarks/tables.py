@@ -29,6 +29,7 @@ COLUMNS = {
     "paidRepeats": ("Paid repeats", ",.0f"),
     "reportedShare": ("Tokens reported, of billed", ".1%"),
     "unknownAttempts": ("Attempts reported as unknown", ",.0f"),
+    "pageRate": ("Pages a second", ",.2f"),
     "value": ("Measured", ",.2f"),
     "target": ("Target", ""),
     "met": ("Met", ""),

@@ -48,6 +48,7 @@ def apply_styles(page: BeautifulSoup) -> None:
     styles = _cascade(page)
     # A style sheet that is not here may put anything behind white letters.
     knows_colours = not page.find("link", rel="stylesheet")
+    labelled = {label.get("for") for label in page.find_all("label") if re.search(r"\w", label.get_text())} - {None}
     waiting: list[tuple[Tag, _Inherited]] = [(page, _Inherited(paper=_WHITE))]
     while waiting:
         element, around = waiting.pop()
@@ -55,7 +56,7 @@ def apply_styles(page: BeautifulSoup) -> None:
         # A page that hides all of itself is waiting for a script to show it.
         if element.name in ("html", "body"):
             style = {name: value for name, value in style.items() if name.startswith(("color", "background"))}
-        if _is_out_of_sight(element, style):
+        if _is_out_of_sight(element, style) and not _is_styled_box(element, labelled):
             element.extract()
             continue
         state = _inherit(around, element, style)
@@ -83,10 +84,13 @@ def _shifted(style: Style) -> str | None:
     return {"super": "sup", "sub": "sub"}.get(style.get("vertical-align", ""))
 
 
+def _is_styled_box(element: Tag, labelled: set[Any]) -> bool:
+    """It is hidden, and a drawing in its label takes its place. One with no words only opens a menu."""
+    is_box = element.name == "input" and element.get("type") in ("checkbox", "radio")
+    return is_box and (element.get("id") in labelled or element.find_parent("label") is not None)
+
+
 def _is_out_of_sight(element: Tag, style: Style) -> bool:
-    # A styled tick box is a hidden one with a drawing beside it.
-    if element.name == "input" and element.get("type") in ("checkbox", "radio"):
-        return False
     if element.has_attr("hidden") or (element.name == "dialog" and not element.has_attr("open")):
         return True
     if not style:

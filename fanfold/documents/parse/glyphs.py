@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 
-from mammoth.docx.dingbats import dingbats
-
 from fanfold.documents.parse.marks import UNKNOWN_GLYPH
 
 PRIVATE = re.compile("[\ue000-\uf8ff]")
@@ -30,6 +28,9 @@ def as_shown(text: str, font_name: str | None = None) -> str:
 
 
 def _symbol(character: str, font: str) -> str:
+    # Most documents never get here, and the import takes as long as ten pages of a PDF.
+    from mammoth.docx.dingbats import dingbats
+
     code = ord(character) - 0xF000 * ("\uf000" <= character <= "\uf0ff")
     if character.isspace() or (code > 0xFF and not PRIVATE.match(character)):
         return character

@@ -145,7 +145,7 @@ def _thin_links(page: BeautifulSoup, address_characters: int) -> None:
     spent = sum(len(link["href"]) + len(link.get("title") or "") for link in links)
     if spent > max(address_characters, _SHARE_FOR_ADDRESSES * len(" ".join(page.get_text().split()))):
         for link in links:
-            link.attrs.clear()
+            link.name = "span"
 
 
 def _square_tables(page: BeautifulSoup) -> None:

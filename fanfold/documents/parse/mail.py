@@ -21,6 +21,8 @@ _NOT_TEXT = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf")
 
 def read(data: bytes, options: Options) -> dict[str, Any]:
     data = data if b"\n" in data else data.replace(b"\r", b"\n")
+    # Mail servers may pad lines, and Python's parser would then leave the text encoded.
+    data = re.sub(rb"(?im)(^Content-Transfer-Encoding:[ \t]*[\w-]+|=)[ \t]+(?=\r?$)", rb"\1", data)
     message = email.message_from_bytes(data.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=email.policy.default)
     # A web page in one file, as Word imports it, is a message with no sender.
     if not any(name in message for name in _HEADERS) and not (options.depth and "Content-Type" in message):

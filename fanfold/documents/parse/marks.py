@@ -12,6 +12,8 @@ from typing import Any
 
 PICTURE_PAGE = "[This page is a picture, which was not read.]"
 HIDDEN_SLIDE = "[This slide is hidden when the slides are shown.]"
+SHIFTED_HALF_POINTS = 5
+"""Text that Word lifts by less than this is only being lined up."""
 UNKNOWN_GLYPH = "\ufffd"
 
 _NOT_READ = r"\[Not read: (?P<what>[^\]\n]+)\]"
@@ -19,7 +21,7 @@ _UNREAD = re.compile(
     rf"{_NOT_READ}|\[Image: (?P<picture>[^\]]*)\]|\[Attachment: (?P<attachment>[^\n]*?), not read\. "
     rf"|(?P<page>{re.escape(PICTURE_PAGE)})|{UNKNOWN_GLYPH}"
 )
-_NOT_WORDS = re.compile(rf"{_NOT_READ}|\[(?:Page|Slide) \d+\]|\| ---|\|")
+_NOT_WORDS = re.compile(rf"{_NOT_READ}|{re.escape(PICTURE_PAGE)}|\[(?:Page|Slide) \d+\]|\| ---|\|")
 _ORDINAL = re.compile(r"st|nd|rd|th|e|er|re|[eè]me|\W*", re.IGNORECASE)
 _LONGEST_DESCRIPTION = 80
 

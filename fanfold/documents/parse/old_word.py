@@ -23,6 +23,8 @@ from fanfold.documents.parse.office_records import PICTURE, SHAPE, records, stor
 from fanfold.documents.parse.old_word_file import DATA_PLACE, FONT, Run, WordFile
 
 _HIDDEN, _DELETED, _STRUCK, _TWICE_STRUCK, _SHIFT, _SYMBOL = 0x083C, 0x0800, 0x0837, 0x2A53, 0x2A48, 0x6A09
+_LIFT = 0x4845
+_OBJECT = 0x010B
 _FIELD = re.compile("\x13([^\x13\x14\x15]*)(?:\x14[^\x13\x15]*)?\x15")
 _SAME_AS_DEFAULT = 25
 _WORD_97 = 0xC1
@@ -80,7 +82,8 @@ def _changes(file: WordFile, extra: bytes) -> dict[int, str]:
         if DATA_PLACE in look:
             data_places[run.start] = look[DATA_PLACE]
         font = file.fonts.get(look[_SYMBOL] & 0xFFFF if _SYMBOL in look else look.get(FONT, -1))
-        shift = {1: 1, 2: -1}.get(look.get(_SHIFT, 0), 0)
+        lift = int.from_bytes(look.get(_LIFT, 0).to_bytes(2), signed=True)
+        shift = {1: 1, 2: -1}.get(look.get(_SHIFT, 0)) or lift * (abs(lift) >= marks.SHIFTED_HALF_POINTS)
         tag = "sup" if shift > 0 else "sub"
         is_shifted = marks.shifted(text, shift, file.text[max(run.start - 1, 0) : run.start]) != text
         is_dead = _is_on(run, _HIDDEN) or _is_on(run, _DELETED)
@@ -93,9 +96,9 @@ def _changes(file: WordFile, extra: bytes) -> dict[int, str]:
                     seen = f"<{tag}>{seen}</{tag}>" if is_shifted else seen
                     shown[at] = "" if is_dead else f"~~{seen}~~" if is_struck else seen
     for field in _FIELD.finditer(file.text):
-        if (seen := _field(field[1], extra, data_places.get(field.end(1) - 1))) is not None:
+        if (result := _field(field[1], extra, data_places.get(field.end(1) - 1))) is not None:
             is_dead = shown.get(field.start() + 1) == "" and shown.get(field.start() - 1) == ""
-            shown |= dict.fromkeys(range(*field.span()), "") | {field.start(): "" if is_dead else seen}
+            shown |= dict.fromkeys(range(*field.span()), "") | {field.start(): "" if is_dead else result}
         elif field[1].lstrip().startswith("HYPERLINK"):
             for at in range(*field.span(1)):
                 shown.pop(at, None)
@@ -105,7 +108,9 @@ def _changes(file: WordFile, extra: bytes) -> dict[int, str]:
 def _field(code: str, extra: bytes, place: int | None) -> str | None:
     """None if what it shows is stored with it."""
     name, _, rest = code.strip(" \1").partition(" ")
-    if name in ("EMBED", "CONTROL"):
+    if name == "CONTROL":
+        return marks.not_read("form control")
+    if name == "EMBED":
         return marks.not_read("equation" if re.search("Equation|Math", rest) else "chart or embedded object")
     if name not in ("FORMCHECKBOX", "FORMDROPDOWN"):
         return None
@@ -156,5 +161,6 @@ def _floating_pictures(file: WordFile, options: Options) -> Iterator[str]:
         # A byte before each drawing says whether it is the body's or the headers'.
         for drawing in list(records(content[len(shared.content) + 9 :]))[:1]:
             for shape in drawing.find(SHAPE):
-                if number := shape.properties().get(PICTURE):
+                # An object has a picture of itself, and its own mark.
+                if (number := shape.properties().get(PICTURE)) and _OBJECT not in shape.properties():
                     yield picture_text(stored_picture(shared, number, file.main), "", options)

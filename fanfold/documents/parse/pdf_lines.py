@@ -26,9 +26,9 @@ from fanfold.documents.parse.reading_order import Line, Word
 
 _LINE = re.compile(rf"[^\r\n{BREAK}]+{BREAK}?")
 _WORD = re.compile(r"[^ \t\xa0\u2000-\u200a\u202f\u3000]+")
-_PIECE = re.compile(rf"[^\r\n{_WORD.pattern[2:]}")
+_PIECE = re.compile(rf"[^\r\n{BREAK}{_WORD.pattern[2:]}{BREAK}?")
 _DIGIT = re.compile(r"\d")
-_NUMBER = re.compile(r"[0-9](?:[.,]?[0-9])*")
+_NUMBER = re.compile(r"([0-9](?:[.,]?[0-9])*)[a-zA-Z]?")
 _CODE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ue000-\uf8ff]")
 # What a tick, a box or the μ of μg is stored as, in the fonts that have them.
 _MAYBE_A_SYMBOL = re.compile(r"[þýüû¨oqxRST£Pm](?:(?<!\S.)(?!\S)|(?<=\dm)|(?<=\d m)(?=\w\b))")
@@ -62,9 +62,7 @@ class PageText:
             page.set_rotation(360 - 90 * self._quarter)
             self._load(page)
             page.set_rotation(rotation)
-        self._has_codes = bool(_CODE.search(self._text))
-        maybe = (symbol.start() for symbol in _MAYBE_A_SYMBOL.finditer(self._text))
-        self._symbols = {at for at in maybe if _meaning(self._text[at], self._font(at)) != self._text[at]}
+        self._place_words()
         self.turned: list[str] = []
         """Lines that run another way than most, such as a watermark or a note in the margin. `lines` finds them."""
         self.is_marked = False
@@ -80,7 +78,7 @@ class PageText:
             # PDFium leaves some characters out of its text, and counts others as two.
             codes = map(_UNICODE, itertools.repeat(self._address), range(count))
             self._text = "".join(map(chr, map(min, codes, itertools.repeat(0x10FFFF)))).replace("\x02", BREAK)
-        found = [line for line in _LINE.finditer(self._text) if not line[0].isspace()]
+        found = [line for line in _LINE.finditer(self._text) if line[0].strip().strip(BREAK)]
         self._spans = [line.span() for line in found]
         self._angles = [self._angle(line.end() - len(line[0].lstrip())) for line in found]
 
@@ -142,7 +140,7 @@ class PageText:
                     self.turned.append(_whole(self._text[first:after]))
 
     def _apart(self, start: int, end: int) -> list[tuple[int, int, bool]]:
-        spans = [word.span() for word in _WORD.finditer(self._text, start, end)]
+        spans = [word.span() for word in _PIECE.finditer(self._text, start, end)]
         _, tops, _, bottoms = self._edges([first for first, _ in spans])
         pieces: list[tuple[int, int, bool]] = []
         for at, (first, after) in enumerate(spans):
@@ -155,21 +153,31 @@ class PageText:
 
     def _line(self, start: int, end: int) -> tuple[Line, bool, bool]:
         """Also whether it needs a closer look, and whether its words lie side by side."""
-        found = list(_WORD.finditer(self._text, start, end))
-        lefts, tops, _, bottoms = self._edges([word.start() for word in found])
-        rights = self._edges([word.end() - 1 for word in found])[2]
-        text = self._text[start:end]
-        words = list(map(Word, _WORD.findall(text), lefts, rights))
-        line = Line(words, max(tops), min(bottoms), text if self._text is self.plain else _whole(text))
+        first, after = bisect.bisect_left(self._starts, start), bisect.bisect_left(self._starts, end)
+        tops, bottoms, text = self._tops[first:after], self._bottoms[first:after], self._text[start:end]
+        line = Line(
+            self._words[first:after], max(tops), min(bottoms), text if self._text is self.plain else _whole(text)
+        )
         is_straight = max(bottoms) <= min(tops)
-        is_odd = self._has_codes and bool(_CODE.search(text))
-        if not is_odd and (numbers := [number.span() for number in _NUMBER.finditer(self._text, start, end)]):
-            # A letter after a number may be a footnote's.
-            ends = [after - 1 for _, after in numbers] + [at for _, at in numbers if self._text[at : at + 1].isalpha()]
-            _, more_tops, _, more_bottoms = self._edges(ends)
-            tops, bottoms = tops + more_tops, bottoms + more_bottoms
-            is_odd = max(tops) - min(tops) + max(bottoms) - min(bottoms) > line.height / 4
-        return line, is_odd or any(start <= index < end for index in self._symbols), is_straight
+        first, after = bisect.bisect_left(self._probes, start), bisect.bisect_left(self._probes, end)
+        tops, bottoms = tops + self._probed[1][first:after], bottoms + self._probed[3][first:after]
+        is_uneven = after > first and max(tops) - min(tops) + max(bottoms) - min(bottoms) > line.height / 4
+        has_symbols = bisect.bisect_left(self._symbols, start) < bisect.bisect_left(self._symbols, end)
+        return line, is_uneven or has_symbols, is_straight
+
+    def _place_words(self) -> None:
+        spans = list(map(re.Match.span, _PIECE.finditer(self._text)))
+        self._starts = [start for start, _ in spans]
+        lefts, self._tops, _, self._bottoms = self._edges(self._starts)
+        rights = self._edges([end - 1 for _, end in spans])[2]
+        self._words = list(map(Word._make, zip(_PIECE.findall(self._text), lefts, rights, strict=True)))
+        # The last digit of each number, and a letter after it, which may be a footnote's.
+        numbers = _NUMBER.finditer(self._text)
+        self._probes = [at for number in numbers for at in range(number.end(1) - 1, number.end())]
+        self._probed = self._edges(self._probes)
+        maybe = (symbol.start() for symbol in _MAYBE_A_SYMBOL.finditer(self._text))
+        symbols = [at for at in maybe if _meaning(self._text[at], self._font(at)) != self._text[at]]
+        self._symbols = sorted([*symbols, *map(re.Match.start, _CODE.finditer(self._text))])
 
     def _edges(self, indices: list[int]) -> list[list[float]]:
         """The lefts, tops, rights and bottoms of these characters."""
@@ -189,9 +197,11 @@ class PageText:
 
     def _runs(self, start: int, end: int, rules: list[Box], struck: list[Box]) -> list[_Run]:
         runs: list[_Run] = []
+        all_edges = self._edges(list(range(start, end)))
+        baselines: dict[tuple[float, float], float] = {}
         for word in _PIECE.finditer(self._text, start, end):
             first = word.start()
-            edges = self._edges(list(range(*word.span())))
+            edges = [side[first - start : word.end() - start] for side in all_edges]
             if self._text[first - 1 : first] == "\n":
                 is_spaced = not _WORD.match(self._text, first - 3)
                 follows_space = is_spaced or not runs or edges[0][0] - runs[-1].box.right > runs[-1].box.height / 6
@@ -203,9 +213,10 @@ class PageText:
             else:
                 pieces = list(zip(itertools.count(first), word[0], map(Box, *edges), strict=False))
             for index, text, box in pieces:
-                if index in self._symbols or _CODE.match(text):
+                if self._is_symbol(index):
                     text = _meaning(text[0], self._font(index)) + text[1:]
-                baseline = self._baseline(index)
+                if (baseline := baselines.get((box.top, box.bottom))) is None:
+                    baseline = baselines[box.top, box.bottom] = self._baseline(index)
                 is_struck = bool(rules or struck) and _is_struck(box, baseline, rules, struck)
                 last = None if follows_space else runs[-1]
                 if last and last.is_struck == is_struck and abs(last.baseline - baseline) < last.box.height / 25:
@@ -215,6 +226,9 @@ class PageText:
                     runs.append(_Run(text, box, baseline, is_struck, follows_space))
                 follows_space = False
         return runs
+
+    def _is_symbol(self, index: int) -> bool:
+        return bisect.bisect_left(self._symbols, index) < bisect.bisect_right(self._symbols, index)
 
     def _baseline(self, index: int) -> float:
         raw.FPDFText_GetCharOrigin(self._handle, index, x := ctypes.c_double(), y := ctypes.c_double())

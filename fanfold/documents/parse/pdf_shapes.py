@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from pypdfium2 import PdfMatrix, raw
 
 _MOST_OBJECTS = 20_000
 _MOST_SEGMENTS = 400
+_MOST_SEGMENTS_OF_A_TICK = 8
 _THICKEST_RULE = 3.5
-_TICK_BOX_SIDES = (5, 22)
+_TICK_BOX_SIDES = (6, 22)
 _SMALLEST_CHART_POINTS = 40
 _FEWEST_BARS = {"upright": 2, "lying": 3}
 
@@ -111,15 +113,14 @@ class Shapes:
         frames: list[Box] = []
         inner: list[Box] = []
         for box, path in sorted(small, key=lambda each: -each[0].width):
-            segments = raw.FPDFPath_CountSegments(path)
-            is_round = segments in (13, 14)
-            is_frame = is_round or (
-                4 <= segments <= 6 and len(strokes := _strokes(path, None)) > 2 and not _slopes(strokes, 2)
-            )
-            around = next((frame for frame in frames if frame.holds(*box.middle)), None)
-            if not is_frame or (around and box.width < 0.8 * around.width):
+            segments, is_square = raw.FPDFPath_CountSegments(path), abs(box.width - box.height) < box.width / 5
+            if segments <= _MOST_SEGMENTS_OF_A_TICK and _slopes(_strokes(path, None), 2):
                 inner.append(box)
-            elif not around and box.width > _TICK_BOX_SIDES[0] and abs(box.width - box.height) < box.width / 5:
+            elif around := next((frame for frame in frames if frame.holds(*box.middle)), None):
+                inner += [box] * (
+                    box.width < 0.8 * around.width and math.dist(box.middle, around.middle) < around.width / 5
+                )
+            elif is_square and segments >= 4 and box.width > _TICK_BOX_SIDES[0]:
                 frames.append(box)
         return [(frame, any(frame.holds(*box.middle) for box in inner)) for frame in frames]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from typing import Any, NamedTuple
 
 from fanfold.documents.parse import Options, Unreadable, marks
@@ -13,7 +14,6 @@ _TOKEN = re.compile(r"\\[a-zA-Z]+-?\d* ?|\\'..|\\.|[{}]|[^\\{}]+", re.DOTALL)
 _COMMAND = re.compile(r"\\([a-zA-Z]+)(-?\d+)?")
 _NOT_TEXT = frozenset(("fonttbl", "colortbl", "stylesheet", "info", "pict", "listtext", "pntext", "sp", "mmath"))
 _SIGNS = frozenset(("u", "tab", "line", "emdash", "endash", "bullet", "lquote", "rquote", "ldblquote", "rdblquote"))
-_RAISED_HALF_POINTS = 5
 _SLACK_TWIPS = 30
 _MOST_COLUMNS = 63
 _SAME_AS_DEFAULT = 25
@@ -35,7 +35,7 @@ class _State(NamedTuple):
 def read(data: bytes, options: Options) -> dict[str, Any]:
     if not (data := data.removeprefix(b"\xef\xbb\xbf").lstrip()).startswith(b"{\\rtf"):
         raise Unreadable("The file is damaged, or is not what its extension says.")
-    document = _groups(data.decode("latin-1"))
+    document = _groups(_escaped(data))
     writer = _Writer(document)
 
     def converted(source: str) -> str:
@@ -52,14 +52,30 @@ def read(data: bytes, options: Options) -> dict[str, Any]:
     return {"text": "\n\n".join([*headers, text, *comments, *footers]) if marks.has_words(text) else ""}
 
 
+def _escaped(data: bytes) -> str:
+    """Scripts fill RTF templates with UTF-8, which the format does not allow and no code page's text looks like."""
+    try:
+        text = data.decode("latin-1" if b"\\bin" in data else "utf-8")
+    except UnicodeDecodeError:
+        text = data.decode("latin-1")
+    if len(text) == len(data):
+        return text
+
+    def escapes(letters: re.Match[str]) -> str:
+        units = struct.iter_unpack("<h", letters[0].encode("utf-16-le"))
+        return "{\\uc0 " + "".join(f"\\u{unit} " for (unit,) in units) + "}"
+
+    return re.sub("[^\0-\x7f]+", escapes, text)
+
+
 def _groups(source: str) -> Group:
     open_groups: list[Group] = [[]]
     at = 0
     while token := _TOKEN.match(source, at):
         at = token.end()
         if token[0] == "{":
-            open_groups[-1].append(group := [])
-            open_groups.append(group)
+            open_groups.append([])
+            open_groups[-2].append(open_groups[-1])
         elif token[0] == "}":
             open_groups.pop()
             if len(open_groups) == 1:
@@ -174,7 +190,7 @@ class _Writer:
             case "super" | "sub" | "nosupersub":
                 return state._replace(shift={"super": 1, "sub": -1}.get(name, 0) * (number != 0))
             case "up":
-                return state._replace(shift=number is None or number >= _RAISED_HALF_POINTS)
+                return state._replace(shift=number is None or number >= marks.SHIFTED_HALF_POINTS)
             case "f":
                 return state._replace(font=self._symbol_fonts.get(number or 0))
             case "uc":

@@ -17,7 +17,6 @@ W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 
 _LOOKS = ("vanish", "strike", "dstrike", "vertAlign", "position", "color", "highlight")
 _OFF = ("0", "false", "off")
-_RAISED_HALF_POINTS = 5
 _MOST_COLUMNS = 63
 
 
@@ -187,7 +186,7 @@ def _show_run(run: Any, look: dict[str, str]) -> None:
     if run.find(f"{W}t") is not None:
         if "vertAlign" in look:
             settings["vertAlign"] = look["vertAlign"]
-        elif (lift := look.get("position", "")).isdecimal() and int(lift) >= _RAISED_HALF_POINTS:
+        elif (lift := look.get("position", "")).isdecimal() and int(lift) >= marks.SHIFTED_HALF_POINTS:
             settings["vertAlign"] = "superscript"
     if settings and run.find(f"{W}rPr") is None:
         run.insert(0, etree.Element(f"{W}rPr"))

@@ -18,9 +18,15 @@ def read(data: bytes, options: Options) -> dict[str, Any]:
     if data.startswith(b"PK"):
         package = Package(data)
         missing = [what for start, what in _NOT_CELLS.items() if any(name.startswith(start) for name in package.names)]
-        sheets = (package.xml(name) for name in package.names if name.startswith("xl/worksheets/sheet"))
-        if any(not formula.getparent().findtext("{*}v") and formula.getparent().get("t") != "str"
-               for sheet in sheets for formula in sheet.iterfind(".//{*}c/{*}f")):  # fmt: skip
+        if _has_uncalculated_formulas(package):
             missing.append("formulas that were never calculated")
     text = converted_text(data, anydoc.format_from_bytes(data) or "xlsx", options)
     return {"text": "\n\n".join([text, *map(marks.not_read, missing)])}
+
+
+def _has_uncalculated_formulas(package: Package) -> bool:
+    """Programs that write formulas store no value for them, or 0 for all and a request to calculate on opening."""
+    sheets = (package.xml(name) for name in package.names if name.startswith("xl/worksheets/sheet"))
+    cells = [formula.getparent() for sheet in sheets for formula in sheet.iterfind(".//{*}c/{*}f")]
+    values = {cell.findtext("{*}v") or "" for cell in cells if cell.get("t") != "str"}
+    return "" in values or (values == {"0"} and b"fullCalcOnLoad" in package.read("xl/workbook.xml"))

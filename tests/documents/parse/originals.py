@@ -104,8 +104,8 @@ def lease():
     table = document.add_table(3, 3)
     for index, text in enumerate(("Item", "Debit", "Credit", "Water", "80", "0", "", "0", "25")):
         table.cell(*divmod(index, 3)).text = text
-    add_mark = table.cell(1, 1).paragraphs[0].add_run("2")
-    add_mark.font.superscript = True
+    lifted = run("2", '<w:position w:val="8"/><w:sz w:val="16"/>')
+    table.cell(1, 1).paragraphs[0]._p.append(parse_xml(f"<w:p {NAMES}>{lifted}</w:p>")[0])
     late = table.rows[2]._tr
     late.replace(late.tc_lst[0], parse_xml(f'<w:trPr {NAMES}><w:gridBefore w:val="1"/></w:trPr>'))
     document.add_picture(io.BytesIO(making.saved(words_picture("Meter 48,250"), "PNG")), Inches(2))

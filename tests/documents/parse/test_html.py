@@ -59,7 +59,8 @@ def test_text_that_only_seems_hidden_is_read(page):
         ("<math><mn>2</mn><mfrac><mn>1</mn><mrow><mi>n</mi><mo>+</mo><mn>1</mn></mrow></mfrac></math>", "2 1/(n+1)"),
         ("<math><msup><mn>10</mn><mn>6</mn></msup></math>", "10^6"),
         ("indem&shy;nity", "indemnity"),
-        ("<input type=radio>Yes<input type=radio checked style='opacity:0'>No", "☐ Yes ☒ No"),
+        ("<input type=radio>Yes<label><input type=radio checked style='opacity:0'>No", "☐ Yes ☒ No"),
+        ("<input type=checkbox hidden id=menu><label for=menu>≡</label> Home", "≡ Home"),
         ("<b role=checkbox aria-checked=true></b>Flood", "**☒** Flood"),
         ("Plan<select><option>Basic<option>Gold</select>", "Plan Basic"),
         ("<select multiple><option selected>Tea<option>Milk<option selected>Jam</select>", "Tea, Jam"),
@@ -81,4 +82,5 @@ def test_what_is_not_text_is_marked_and_icons_are_not():
 def test_addresses_are_dropped_where_they_would_crowd_out_the_words():
     link, write = '<a href="https://example.com/terms?from=menu">Terms</a> ', '<a href="mailto:a@example.com">Write</a>'
     assert text_of(link * 3 + write) == "Terms Terms Terms [Write](mailto:a@example.com)"
+    assert text_of('<a href="https://example.com">Mill </a><a href="https://example.com">Lane</a>') == "Mill Lane"
     assert text_of(link + "The quay is closed. " * 30).startswith("[Terms](https://example.com/terms?from=menu) The")

@@ -7,6 +7,7 @@ from email.message import EmailMessage
 
 import openpyxl
 import pytest
+import xlsxwriter
 
 from fanfold.documents import limits
 from fanfold.documents.parse import parse
@@ -94,6 +95,12 @@ def test_an_attachment_that_is_not_read_is_named_and_listed(make):
 def test_the_html_form_of_a_body_is_taken_if_it_strikes_something_out(make):
     assert parse(make.__name__, make(page="It costs <s>9</s> 7 euros."))["text"].endswith("It costs ~~9~~ 7 euros.")
     assert parse(make.__name__, make(page="It <b>costs</b> 9 7 euros."))["text"].endswith("It costs 9 7 euros.")
+
+
+def test_a_workbook_whose_formulas_hold_a_zero_for_now_says_so():
+    with xlsxwriter.Workbook(stream := io.BytesIO()) as book:
+        book.add_worksheet().write_row(0, 0, [4, "=A1*2"])
+    assert parse("eml", eml(("a.xlsx", stream.getvalue())))["unread"][0]["what"].startswith("formulas")
 
 
 def test_files_within_files_end_at_the_limit():

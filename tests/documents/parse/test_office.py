@@ -166,6 +166,7 @@ def test_headed_columns_are_read_down_and_labels_with_their_values_across(rows, 
     [
         (r"Yes\v  secret\v0  no\v  more\plain  end", "Yes no end"),
         (r"10\super 6\nosupersub  and {\up8 2}", "10<sup>6</sup> and <sup>2</sup>"),
+        ("Größe in 厘米 ✅", "Größe in 厘米 ✅"),
         (r"caf\'e9 \u8364?5 {\f1 \'fe}", "café €5 ☑"),
         (r"{\field{\*\fldinst{FORMCHECKBOX }{\*\formfield{\fftype1\ffres25\ffdefres1}}}{\fldrslt }} No", "☒ No"),
         (r"{\field{\*\fldinst{FORMCHECKBOX }{\*\formfield{\fftype1\ffres0\ffdefres1}}}{\fldrslt }} No", "☐ No"),

@@ -95,6 +95,21 @@ def test_a_form_that_was_flattened_keeps_its_values_and_ticks():
     ]
 
 
+def test_boxes_that_a_browser_printed_keep_their_ticks_and_round_bullets_are_not_boxes():
+    def page(canvas, is_form=True):
+        for line, label in enumerate(("Flood", "Theft")):
+            canvas.drawString(70, 750 - 20 * line, label)
+            canvas.roundRect(50, 749 - 20 * line, 10, 10, 2)
+            canvas.drawString(70, 650 - 20 * line, ("Yes", "No")[line])
+            canvas.circle(55, 654 - 20 * line, 5)
+        if is_form:
+            canvas.lines([(52, 754, 55, 751), (55, 751, 59, 758)])
+            canvas.circle(55, 634, 3, fill=1)
+
+    assert lines_of(page) == ["☒ Flood", "☐ Theft", "☐ Yes", "☒ No"]
+    assert lines_of(lambda canvas: page(canvas, is_form=False)) == ["Flood", "Theft", "Yes", "No"]
+
+
 START = 50 + stringWidth("Pay ", "Helvetica", 12)
 END = START + stringWidth("1,400 euros", "Helvetica", 12)
 
