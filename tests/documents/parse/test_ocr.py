@@ -39,7 +39,7 @@ def test_an_attached_picture_is_read():
     assert parse("eml", eml(("a", saved(METER, "PNG"))), ocr=True)["text"].endswith("[Attachment: a]\nMeter 48,250")
 
 
-@pytest.mark.parametrize("turn", [0, 90, 180, 270])
+@pytest.mark.parametrize("turn", [90, *(pytest.param(turn, marks=pytest.mark.full) for turn in (0, 180, 270))])
 def test_a_picture_in_a_pdf_is_found_on_a_page_that_is_turned(turn):
     def page(canvas):
         canvas.setPageRotation(turn)
@@ -74,6 +74,7 @@ def test_a_fax_keeps_its_page_numbers_and_a_picture_with_no_words_goes_to_the_mo
     assert len(parse("image", saved(blank, "PNG"), ocr=True)["images"]) == 1
 
 
+@pytest.mark.full
 async def test_each_page_has_time_of_its_own_up_to_the_limit_of_pages(monkeypatch):
     async def read(pages):
         return await extract({"$document": {"format": "image", "data": fax(*[METER] * pages)}}, ocr=True)
