@@ -6,6 +6,7 @@ Only its `to_document` is used, which cannot send a file anywhere.
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -65,7 +66,8 @@ class _Writer:
         items = []
         for count, item in enumerate(listed.items, listed.start):
             label = item.marker_label or f"{spelled(count, _NUMBERS.get(listed.marker))}."
-            items.append(self.blocks(item.blocks).replace(">", f">{html.escape(label)} ", 1))
+            if re.sub("</?[pbis]>", "", shown := self.blocks(item.blocks)).strip():
+                items.append(shown.replace(">", f">{html.escape(label)} ", 1))
         return "".join(items)
 
     def _inlines(self, inlines: Iterable[Any]) -> str:

@@ -20,6 +20,7 @@ _PROPERTIES = frozenset((
     "display", "visibility", "opacity", "font-size", "font", "color", "background", "background-color",
     "background-image", "text-decoration", "text-decoration-line", "vertical-align", "overflow", "height", "max-height",
     "width", "max-width", "position", "left", "top", "text-indent", "clip", "font-family",
+    "animation", "animation-name", "transition",
 ))  # fmt: skip
 _NOTHING = re.compile(r"(0+\.?0*|\.0+)([a-z]*|%)")
 _FAR_AWAY = re.compile(r"-\d{4,}(\.\d+)?[a-z]+|-\d{3,}r?em")
@@ -47,7 +48,8 @@ def apply_styles(page: BeautifulSoup) -> None:
     """Remove what is hidden, and put the tags `s`, `sup` and `sub` where a style has their effect."""
     styles = _cascade(page)
     # A style sheet that is not here may put anything behind white letters.
-    knows_colours = not page.find("link", rel="stylesheet")
+    is_open = any(re.search("@import|color-scheme", sheet.get_text()) for sheet in page.find_all("style"))
+    knows_colours = not (is_open or page.find("link", rel="stylesheet"))
     labelled = {label.get("for") for label in page.find_all("label") if re.search(r"\w", label.get_text())} - {None}
     waiting: list[tuple[Tag, _Inherited]] = [(page, _Inherited(paper=_WHITE))]
     while waiting:
@@ -96,10 +98,11 @@ def _is_out_of_sight(element: Tag, style: Style) -> bool:
     if not style:
         return False
     sizes = [style.get(name, "") for name in ("height", "max-height", "width", "max-width")]
+    fades_in = style.keys() & {"animation", "animation-name", "transition"}
     is_placed = style.get("position") in ("absolute", "fixed")
     return bool(
         style.get("display") == "none"
-        or _NOTHING.fullmatch(style.get("opacity", ""))
+        or (_NOTHING.fullmatch(style.get("opacity", "")) and not fades_in)
         or (style.get("overflow") == "hidden" and any(_NOTHING.fullmatch(size) or size == "1px" for size in sizes))
         or (is_placed and any(_FAR_AWAY.fullmatch(style.get(side, "")) for side in ("left", "top")))
         or (is_placed and re.fullmatch(r"rect\(([01](px)?[, ]*){4}\)", style.get("clip", "")))

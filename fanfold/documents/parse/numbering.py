@@ -14,6 +14,9 @@ from lxml import etree  # type: ignore[import-untyped]
 from fanfold.documents.parse.glyphs import as_shown
 from fanfold.documents.parse.package import attribute
 
+HIDDEN = "hidden"
+"""The attribute of a paragraph that is counted but not shown."""
+
 _NAMESPACE = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
 _W = f"{{{_NAMESPACE}}}"
 _NAMES = {"w": _NAMESPACE}
@@ -33,7 +36,7 @@ def add_labels(body: Any, rules: Any, styles: Any) -> None:
             "w:rPr/w:del", _NAMES
         ) is not None:
             continue
-        if label := counter.label(properties):
+        if (label := counter.label(properties)) and HIDDEN not in paragraph.attrib:
             run = etree.Element(f"{_W}r")
             etree.SubElement(run, f"{_W}t").text = f"{label} "
             properties.addnext(run)

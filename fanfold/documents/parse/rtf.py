@@ -14,6 +14,8 @@ _TOKEN = re.compile(r"\\[a-zA-Z]+-?\d* ?|\\'..|\\.|[{}]|[^\\{}]+", re.DOTALL)
 _COMMAND = re.compile(r"\\([a-zA-Z]+)(-?\d+)?")
 _NOT_TEXT = frozenset(("fonttbl", "colortbl", "stylesheet", "info", "pict", "listtext", "pntext", "sp", "mmath"))
 _SIGNS = frozenset(("u", "tab", "line", "emdash", "endash", "bullet", "lquote", "rquote", "ldblquote", "rdblquote"))
+_NOTHING = 0xFDD2
+"""Stands for hidden text, so that a hidden clause still takes its number."""
 _SLACK_TWIPS = 30
 _MOST_COLUMNS = 63
 _SAME_AS_DEFAULT = 25
@@ -39,7 +41,7 @@ def read(data: bytes, options: Options) -> dict[str, Any]:
     writer = _Writer(document)
 
     def converted(source: str) -> str:
-        return writer.inserts.fill(converted_text(source.encode("latin-1"), "rtf", options))
+        return writer.inserts.fill(converted_text(source.encode("latin-1"), "rtf", options, {_NOTHING: ""}))
 
     text = converted(writer.shown(document, _State()))
     code_page = next((token for token in document if _command(token)[0] == "ansicpg"), "")
@@ -172,7 +174,9 @@ class _Writer:
             elif token == "\\*" or not (state.v or state.deleted or state.font):
                 pieces.append(token if token[0] == "\\" else marks.shifted(token, state.shift, self._last))
                 self._last = token if token[0] != "\\" else self._last
-            elif not (state.v or state.deleted):
+            elif state.v:
+                pieces.append(f"{{\\uc0\\u{_NOTHING - 0x10000} }}")
+            elif not state.deleted:
                 text = chr((number or 0) % 0x10000) if name == "u" else " " if name else token
                 text = chr(int(token[2:], 16)) if token.startswith("\\'") else text.removeprefix("\\")
                 pieces.append(self._held(as_shown(text[skipped:], state.font)))

@@ -19,7 +19,7 @@ from fanfold.documents.parse.html import to_markdown
 from fanfold.documents.parse.images import is_icon, picture_text
 from fanfold.documents.parse.numbering import add_labels
 from fanfold.documents.parse.package import Package, attribute, parse_xml, tag_of
-from fanfold.documents.parse.word_runs import Styles, W, replace, show_runs, text_run
+from fanfold.documents.parse.word_runs import Styles, W, has_backdrop, replace, show_runs, text_run
 
 _STRICT = b"http://purl.oclc.org/ooxml/wordprocessingml/main"
 _UNITS_IN_A_POINT = 12700
@@ -30,7 +30,7 @@ def read(data: bytes, options: Options) -> dict[str, Any]:
     package = Package(data)
     main = next((name for kind, name in package.related("").values() if kind == "officeDocument"), "word/document.xml")
     related = sorted(package.related(main).values())
-    document = _Document(package, dict(related), options)
+    document = _Document(package, related, options)
     body = document.shown(main)
     if body.find(f"{W}body") is None:
         raise Unreadable("The file is damaged, or is not what its extension says.")
@@ -61,8 +61,10 @@ def read(data: bytes, options: Options) -> dict[str, Any]:
 
 
 class _Document:
-    def __init__(self, package: Package, parts: dict[str, str], options: Options) -> None:
-        self._package, self._parts, self._options = package, parts, options
+    def __init__(self, package: Package, parts: list[tuple[str, str]], options: Options) -> None:
+        self._package, self._parts, self._options = package, dict(parts), options
+        # A header's picture lies behind the whole page.
+        self._has_backdrop = any(has_backdrop(self._xml(name)) for kind, name in parts if kind == "header")
         self._styles = Styles(self.xml_of("styles"))
         self.inserts = marks.Inserts()
 
@@ -78,7 +80,7 @@ class _Document:
         def part(reference: str) -> bytes:
             return self._package.read(related.get(reference, ("", ""))[1])
 
-        show_runs(root, self._styles)
+        show_runs(root, self._styles, is_plain_paper=not (self._has_backdrop or has_backdrop(root)))
         # Backwards, so that a picture in a text box comes before the box.
         for drawing in reversed(list(root.iter(f"{W}drawing", f"{W}pict", f"{W}object"))):
             text, boxes = self._drawing(drawing, part), etree.Element(f"{W}pict")

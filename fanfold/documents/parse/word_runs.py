@@ -11,6 +11,7 @@ from lxml import etree  # type: ignore[import-untyped]
 from fanfold.documents.parse import marks
 from fanfold.documents.parse.equations import office_math
 from fanfold.documents.parse.glyphs import as_shown, symbol_font
+from fanfold.documents.parse.numbering import HIDDEN
 from fanfold.documents.parse.package import attribute, tag_of
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
@@ -60,7 +61,10 @@ def _stated(properties: Any) -> dict[str, str]:
             look[name] = attribute(setting, "val", "1")
         elif name == "rFonts" and (font := attribute(setting, "ascii")):
             look["font"] = font
-        elif name == "shd" and attribute(setting, "fill", "auto").upper() not in ("AUTO", "FFFFFF"):
+        elif name == "shd" and (
+            attribute(setting, "fill", "auto").upper() not in ("AUTO", "FFFFFF")
+            or attribute(setting, "val", "clear") not in ("clear", "nil")
+        ):
             look["highlight"] = "shaded"
     return look
 
@@ -69,11 +73,14 @@ def _is_on(look: dict[str, str], name: str) -> bool:
     return look.get(name, "0") not in _OFF
 
 
-def show_runs(root: Any, styles: Styles) -> None:
+def has_backdrop(root: Any) -> bool:
+    """Whether white letters may lie on a picture, a shape or a coloured page."""
+    return next(root.iter("{*}anchor", "{*}pict", f"{W}background"), None) is not None
+
+
+def show_runs(root: Any, styles: Styles, *, is_plain_paper: bool) -> None:
     _unwrap(root)
     _show_fields(root)
-    # White letters may lie on a picture, a shape or a coloured page.
-    is_plain_paper = next(root.iter("{*}anchor", "{*}pict", f"{W}background"), None) is None
     emptied: set[Any] = set()
     for run in list(root.iter(f"{W}r")):
         paragraph = next(run.iterancestors(f"{W}p"), None)
@@ -85,8 +92,11 @@ def show_runs(root: Any, styles: Styles) -> None:
             _show_run(run, look)
     for paragraph in emptied - {None}:
         if _is_on(styles.look(paragraph.find(f"{W}pPr/{W}rPr"), paragraph), "vanish") and _is_blank(paragraph):
+            # It stays, since it still takes a number in its list.
+            paragraph.set(HIDDEN, "")
             row = next(paragraph.iterancestors(f"{W}tr"), None)
-            replace(row if row is not None and _is_blank(row) and row.getparent() is not None else paragraph)
+            if row is not None and _is_blank(row) and row.getparent() is not None:
+                replace(row)
     for row in list(root.iter(f"{W}tr")):
         _fill_row(row)
 

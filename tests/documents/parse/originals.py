@@ -109,8 +109,10 @@ def lease():
     late = table.rows[2]._tr
     late.replace(late.tc_lst[0], parse_xml(f'<w:trPr {NAMES}><w:gridBefore w:val="1"/></w:trPr>'))
     document.add_picture(io.BytesIO(making.saved(words_picture("Meter 48,250"), "PNG")), Inches(2))
-    for text in ("Sweep the yard.", "Lock the gate."):
-        last = document.add_paragraph(text, style="List Number")
+    document.add_paragraph("Sweep the yard.", style="List Number")
+    unseen = '<w:pPr><w:pStyle w:val="ListNumber"/><w:rPr><w:vanish/></w:rPr></w:pPr>'
+    add(document, unseen + run("Offer 1,500 again.", "<w:vanish/>"))
+    last = document.add_paragraph("Lock the gate.", style="List Number")
     document.add_comment(last.runs[0], "Ask for 1,800.")
     return making.saved(document)
 

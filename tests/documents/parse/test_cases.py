@@ -71,7 +71,7 @@ def test_the_lease_reads_as_its_page_shows_in_each_format(name):
     for phrase in (
         "Keys are at the lodge.",
         "| Water | 80<sup>2</sup> | 0 | | | 0 | 25 |",
-        "1. Sweep the yard. 2. Lock",
+        "1. Sweep the yard. 3. Lock",
     ):
         assert text.count(phrase) == 1
     assert not re.search("1,[5-8]00", text)

@@ -41,6 +41,8 @@ def test_hidden_text_is_left_out(sheet, attributes):
         '<div style="background: navy"><p style="color: white">Shown',
         '<div style="background: url(sea.jpg)"><p style="color: white">Shown',
         '<link rel="stylesheet" href="dark.css"><p style="color: white">Shown',
+        '<style>@import "dark.css";</style><p style="color: white">Shown',
+        '<p style="opacity: 0; animation: appear 1s forwards">Shown',
         '<body style="display: none"><p>Shown',
     ],
 )

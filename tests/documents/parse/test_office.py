@@ -117,6 +117,8 @@ def test_white_on_white_and_hidden_rows_are_left_out_of_word_and_its_headers():
             (("", "Heading"), ("<w:trPr><w:hidden/></w:trPr>", "secret")))  # fmt: skip
     add(document, "".join(rows), "tbl")
     assert blocks(document) == ["[Page header: Offer]", "Shown again", "On navy", "| Heading |\n| --- |"]
+    header._p.append(parse_xml(f'<w:r {NAMES}><w:pict><v:rect fillcolor="navy"/></w:pict></w:r>'))
+    assert "Shown secret again" in blocks(document)
 
 
 def test_a_slide_gives_its_equations_diagrams_and_both_axes_of_a_scatter_chart():
