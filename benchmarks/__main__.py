@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import documents, faults, fleet, growth, speed
+from benchmarks import documents, faults, fleet, growth, many_jobs, pipelines, speed
 from benchmarks.contenders import CONTENDERS
 from benchmarks.processes import BenchmarkFailed
 from benchmarks.tables import markdown
@@ -22,6 +22,10 @@ PARTS = {
     "slots": (fleet.slots, "four workers on uneven replies beside the bare loop (6,000 rows)"),
     "scaling": (fleet.scaling, "1, 2, 4 and 8 workers, and one that joins mid-job (1,000 rows a worker)"),
     "redis": (fleet.redis, "Redis's CPU and bytes, and 5 ms of delay in front of it (10,000 rows)"),
+    "jobs": (many_jobs.many_jobs, "10,000 one-row jobs beside one large job, and a thousand that only wait"),
+    "steps": (pipelines.fused, "three fused asks beside a one-step job (10,000 queries)"),
+    "records": (pipelines.records, "ask, where, explode and reduce for ten times the records (from 5,000)"),
+    "docetl": (pipelines.beside_docetl, "the ticket pipeline beside DocETL, also under kill -9 (2,000 rows)"),
     "size": (growth.size, "time and memory for ten times the rows (from 4,000)"),
     "graphs": (growth.graphs, "time for ten times the nodes and loop rounds (from 9,000) and mapAgent rows (2,000)"),
     "documents": (documents.documents, "pages a second of typed PDFs beside release 0.1.0, and of OCR"),

@@ -56,6 +56,10 @@ class Pipeline:
             except InputError as error:
                 raise error if self.outline.is_plain else type(error)(f"step '{each['name']}': {error}") from None
             self._stages[stage].append(step)
+        jobs = [step.spec["job"] for step in self._stages[0] if "job" in step.spec]
+        self._is_harmless = all(
+            job["workflow"] == "default" and not job.keys() & {"validators", "modules"} for job in jobs
+        )
 
     @property
     def only_ask(self) -> Ask:
@@ -73,6 +77,8 @@ class Pipeline:
                 await self._read_document(run, bundle)
             except RowError as error:
                 failure = error
+        if self._is_harmless:
+            run.declare_harmless()
         record = Record(row["id"], bundle.origin)
         if self.outline.is_plain and not self.outline.last_stage:
             # Its queries have the paths and defaults that they would have with no steps around them.

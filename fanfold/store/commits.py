@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Unpack
 
 from fanfold.core.errors import StoreError
-from fanfold.store.operations import Arguments, Operation, refusal
+from fanfold.store.operations import Arguments, Operation, mark_last_replies, refusal
 from fanfold.store.upgrade import WAITING, upgrade
 
 _MOST_OPERATIONS = 2000
@@ -72,6 +72,7 @@ class GroupCommitter(ABC):
             while self._queue:
                 group = [self._queue.popleft() for _ in range(min(len(self._queue), _MOST_OPERATIONS))]
                 self._group = [operation for operation, _ in group]
+                mark_last_replies(self._group)
                 try:
                     results = await self._commit_patiently(self._group)
                 except Exception as error:  # noqa: BLE001 - raised again in each caller

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from fanfold.core.errors import StoreError
-from fanfold.store.types import Attempt, Claim, Correction, Gate, Progress, Share, Terms, Window
+from fanfold.store.types import CLOSING_ROW, Attempt, Claim, Correction, Gate, Progress, Share, Terms, Window
 
 READS = frozenset(
     {"job", "spec", "job_ids", "running_jobs", "load_rows", "outcomes", "tallies", "failed_rows", "definition"}
@@ -53,6 +53,7 @@ class Arguments(TypedDict, total=False):
     group: str
     holder: str
     inputs: Sequence[bytes]
+    is_last: bool
     job_id: str
     key: str
     kind: str
@@ -132,3 +133,11 @@ def refusal(operation: Operation) -> OperationFailed | None:
         if not _TESTS[name](value):
             return OperationFailed(f"The store refuses `{operation.name}`: its `{name}` cannot be {value!r:.200}.")
     return None
+
+
+def mark_last_replies(group: Sequence[Operation]) -> None:
+    """A reply need not be journaled by the commit that also ends its row well, and so drops the journal."""
+    ended = {arguments["claim"] for name, arguments in group if name == "end_row" and not arguments["cause"]}
+    for name, arguments in group if ended else ():
+        if name == "settle_attempt" and (claim := arguments["claim"]) in ended and claim:
+            arguments["is_last"] = claim.row != CLOSING_ROW

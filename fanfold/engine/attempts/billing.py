@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Sequence
 
@@ -51,11 +52,17 @@ async def settle(
     path: str = "",
     entry: bytes = b"",
     corrections: Sequence[Correction] = (),
+    *,
+    waits: bool = True,
 ) -> None:
-    """Save and measure what an attempt brought. It has no `seconds` if it went in a batch."""
+    """Save and measure what an attempt brought. It has no `seconds` if it went in a batch.
+
+    Unless it `waits`, this returns once the write is queued. Later operations of this process come after it.
+    """
     bill = _bill(driver, result, seconds)
+    saving = asyncio.ensure_future(host.store.settle_attempt(claim, attempt, bill, path, entry, corrections))
     try:
-        is_new = await host.store.settle_attempt(claim, attempt, bill, path, entry, corrections)
+        is_new = await saving if waits or saving.done() else True
     except OperationFailed as error:
         # It must not stay in flight for ever, whatever a driver has reported.
         log.warning("%s Its cost counts as unknown.", error, extra={"where": {"job": claim.job}})

@@ -22,6 +22,7 @@ from fanfold.engine.host.row import Row
 from fanfold.store.types import NO_BUDGET, Attempt, Bill, Correction, Gate, Verdict
 
 _WAITS = {Verdict.PACED: "rate limit", Verdict.FULL: "concurrency limit", Verdict.OVER_BUDGET: "budget"}
+_LARGE_REPLY_CHARACTERS = 2**16
 _ABANDONED = Bill(None, 0, "unknown: abandoned in flight")
 
 
@@ -188,7 +189,9 @@ class Exchange:
         server.answered(number)
         corrections = self.provider.limiter.settled(self.passage, reply.usage, reply.limits)
         entry = query.received(reply)
-        await settle(self.host, self.row.claim, self.attempt, driver, reply, seconds, query.path, entry, corrections)
+        waits = not self.row.is_harmless or len(reply.content) > _LARGE_REPLY_CHARACTERS
+        saved = query.path, entry, corrections
+        await settle(self.host, self.row.claim, self.attempt, driver, reply, seconds, *saved, waits=waits)
         self.row.saved(query.path, entry)
         return reply
 

@@ -21,7 +21,7 @@ _MOST_LOG_ENTRIES = 500
 class Row:
     __slots__ = (
         *("_activity", "_parked", "_under_way", "_watching", "claim", "crashes", "generation", "halted", "job"),
-        *("journal", "log_entries", "ready", "stopping", "task", "top", "trial", "working"),
+        *("is_harmless", "journal", "log_entries", "ready", "stopping", "task", "top", "trial", "working"),
     )
 
     def __init__(self, job: OpenJob, claim: Claim, top: int, journal: dict[str, bytes], crashes: int) -> None:
@@ -37,6 +37,8 @@ class Row:
         self.task: asyncio.Task[None] | None = None
         self.halted = False
         """The workflow has returned or was cancelled: nothing more may start."""
+        self.is_harmless = False
+        """What it does with a reply is all fanfold's, with no effect outside, so it need not wait for the save."""
         self.stopping = False
         self.ready = False
         """Whether the row, once given up, should run again without waiting to be woken."""

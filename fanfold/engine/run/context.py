@@ -324,6 +324,10 @@ class Run:
 
     # For fanfold's own steps
 
+    def declare_harmless(self) -> None:
+        """From here on the stored row runs no user's code, and acts only through queries and the store."""
+        self._row.is_harmless = True
+
     def assigned(self, path: str, assignment: Assignment, defaults: QueryDefaults | None = None) -> Run:
         """A scope at `path`, which the caller keeps apart from all others in the stored row."""
         scope = Run(self._row, path, self)

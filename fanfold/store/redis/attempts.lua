@@ -9,9 +9,13 @@ end
 
 local function add_to_tally(job, top, numbers, note)
   local key = job_key(job.id, 'tallies')
-  local tally = read_packed(key, top) or {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, ''}
-  for at, number in ipairs(numbers) do tally[at] = tally[at] + number end
-  tally[13] = string.sub(tally[13] .. '\n' .. note, -1000)
+  local tally = read_packed(key, top)
+  if tally then
+    for at, number in ipairs(numbers) do tally[at] = tally[at] + number end
+  else
+    tally = {unpack(numbers)}
+  end
+  tally[13] = string.sub((tally[13] or '') .. '\n' .. note, -1000)
   call('HSET', key, top, pack(tally))
 end
 
@@ -56,22 +60,40 @@ function operations.get_cached(a)
   return cached_for(a.job_id, a.key)
 end
 
-function operations.put_cached(a)
-  if memory_full or not get_job(a.job_id) then return 1 end
-  if call('HEXISTS', prefix .. 'cache', a.key) == 1 then uncache(a.key) end
-  local entry = a.job_id .. ' ' .. a.reply
-  call('HSET', prefix .. 'cache', a.key, entry)
-  call('ZADD', prefix .. 'cache:age', now, a.key)
-  call('RPUSH', job_key(a.job_id, 'cached'), a.key)
-  local size = call('INCRBY', prefix .. 'cache:bytes', #entry + CACHE_ENTRY_OVERHEAD)
-  while size > a.most_bytes do
+-- What this commit has added to the cache, whose books are kept once for all of it.
+local newly_cached
+
+function flush_cache()
+  local added = newly_cached
+  if not added then return end
+  newly_cached = nil
+  call_with('ZADD', prefix .. 'cache:age', added.ages)
+  for job_id, keys in pairs(added.keys) do call_with('RPUSH', job_key(job_id, 'cached'), keys) end
+  local size = call('INCRBY', prefix .. 'cache:bytes', added.bytes)
+  while size > added.most_bytes do
     local oldest = call('ZRANGE', prefix .. 'cache:age', 0, 0)[1]
     size = oldest and uncache(oldest) or 0
   end
+end
+
+function operations.put_cached(a)
+  if memory_full or not get_job(a.job_id) then return 1 end
+  local entry = a.job_id .. ' ' .. a.reply
+  if call('HSETNX', prefix .. 'cache', a.key, entry) == 0 then
+    flush_cache()
+    uncache(a.key)
+    call('HSET', prefix .. 'cache', a.key, entry)
+  end
+  local added = newly_cached or {ages = {}, keys = {}, bytes = 0, now = string.format('%.6f', now)}
+  local ages, keys = added.ages, added.keys[a.job_id] or {}
+  ages[#ages + 1], ages[#ages + 2], keys[#keys + 1] = added.now, a.key, a.key
+  added.keys[a.job_id], added.bytes, added.most_bytes = keys, added.bytes + #entry + CACHE_ENTRY_OVERHEAD, a.most_bytes
+  newly_cached = added
   return 1
 end
 
 function operations.clear_cache()
+  flush_cache()
   local count = call('HLEN', prefix .. 'cache')
   call('UNLINK', prefix .. 'cache', prefix .. 'cache:age', prefix .. 'cache:bytes')
   return count
@@ -174,13 +196,15 @@ function operations.settle_attempt(a)
     local state = get_gate(correction.key)
     state.opens = state.opens + correction.seconds
   end
-  if a.path ~= '' and operations.write_journal(a) == 0 then add_to_journal(job, a.claim.row, a.path, a.entry) end
+  if a.path ~= '' and not (a.is_last and holder(a.claim)) and operations.write_journal(a) == 0 then
+    add_to_journal(job, a.claim.row, a.path, a.entry)
+  end
   return 1
 end
 
 function operations.tallies(a)
-  local found, key = {}, job_key(a.job_id, 'tallies')
-  for row = a.start, a.stop - 1 do found[#found + 1] = read_packed(key, row) or {} end
+  local found = call_with('HMGET', job_key(a.job_id, 'tallies'), between(a.start, a.stop))
+  for at = 1, a.stop - a.start do found[at] = found[at] and unpacked(found[at]) or {} end
   return found
 end
 

@@ -27,12 +27,15 @@ function operations.claim_rows(a)
 
   local function hand_out(job, rows)
     local running, crashes = job_key(job.id, 'running'), job_key(job.id, 'crashes')
-    local any_crashed = call('EXISTS', crashes) == 1
+    local any_crashed, fields, packed = call('EXISTS', crashes) == 1, {}, {}
     for _, each in ipairs(rows) do
-      call('HSET', running, each.row, pack({each.map_id, a.runner, a.token, 0}))
+      packed[each.map_id] = packed[each.map_id] or pack({each.map_id, a.runner, a.token, 0})
+      fields[#fields + 1] = each.row
+      fields[#fields + 1] = packed[each.map_id]
       local crashed = any_crashed and tonumber(call('HGET', crashes, each.row)) or 0
       claimed[#claimed + 1] = {job.id, each.map_id, each.row, crashed}
     end
+    call_with('HSET', running, fields)
     job.running = job.running + #rows
     if #rows > 0 then call('SADD', prefix .. 'claimed:' .. a.runner, job.id) end
     if #rows > 0 and job.started == 0 then job.started = now end

@@ -151,10 +151,36 @@ local function get_gate(key)
   return gates[key]
 end
 
+-- The states of the running rows that this commit has read, by job and row.
+local states = {}
+
+local function states_of(job_id)
+  states[job_id] = states[job_id] or {}
+  return states[job_id]
+end
+
 -- The claim's job and the row's state, if the claim still holds.
 local function holder(claim)
-  local state = read_packed(job_key(claim.job, 'running'), claim.row)
+  local known = states_of(claim.job)
+  local state = known[claim.row] or read_packed(job_key(claim.job, 'running'), claim.row)
+  known[claim.row] = state
   if state and state[2] == claim.runner and state[3] == claim.token then return get_job(claim.job), state end
+end
+
+-- One command for each thousand of `items`, since Lua cannot pass many more arguments. Gives what they list.
+local function call_with(command, key, items)
+  local found = {}
+  for first = 1, #items, 1000 do
+    local part = call(command, key, unpack(items, first, math.min(first + 999, #items)))
+    for at, value in ipairs(type(part) == 'table' and part or {}) do found[first + at - 1] = value end
+  end
+  return found
+end
+
+local function between(start, stop)
+  local rows = {}
+  for row = start, stop - 1 do rows[#rows + 1] = row end
+  return rows
 end
 
 local function set_status(job, status, kind, reason)
@@ -231,7 +257,10 @@ local function write_job(job)
   end
 end
 
+local flush_cache
+
 local function flush()
+  flush_cache()
   flush_counters()
   for _, job in pairs(jobs) do
     if job then write_job(job) end

@@ -110,6 +110,8 @@ local function unlist_job(job)
 end
 
 function operations.delete_job(a)
+  flush_cache()
+  states[a.job_id] = nil
   local job = get_job(a.job_id)
   if job then unlist_job(job) end
   local rows = call('SPOP', job_key(a.job_id, 'journals'), DELETE_AT_ONCE)
@@ -126,6 +128,7 @@ function operations.delete_job(a)
 end
 
 function operations.expire(a)
+  flush_cache()
   local old = call('ZRANGEBYSCORE', prefix .. 'cache:age', '-inf', now - a.cache_seconds, 'LIMIT', 0, 4 * DELETE_AT_ONCE)
   for _, key in ipairs(old) do uncache(key) end
   for key, packed in entries(prefix .. 'gates') do

@@ -23,6 +23,7 @@ local function release_rows(job, runner, crashed)
     local state = unpacked(packed)
     if state[2] == runner then held[#held + 1] = {tonumber(row), state[1]} end
   end
+  states[job.id] = nil
   table.sort(held, function(a, b) return a[1] > b[1] end)
   for _, pair in ipairs(held) do
     local row, map_id = unpack(pair)
@@ -50,6 +51,7 @@ end
 function operations.void_claims(a)
   for _, job_id in ipairs(call('SMEMBERS', prefix .. 'claimed:' .. a.runner)) do
     local running = job_key(job_id, 'running')
+    states[job_id] = nil
     for row, packed in entries(running) do
       local state = unpacked(packed)
       if state[2] == a.runner then call('HSET', running, row, pack({state[1], a.runner, -1, 0})) end

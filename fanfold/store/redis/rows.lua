@@ -20,7 +20,7 @@ local function wake(job, row)
   end
   local state = read_packed(job_key(job.id, 'running'), row)
   if state then
-    state[4] = 1
+    state[4], states_of(job.id)[row] = 1, nil
     call('HSET', job_key(job.id, 'running'), row, pack(state))
   end
 end
@@ -40,6 +40,8 @@ local function reopen(job, map_id, map)
 end
 
 local forget
+-- By job, whether any row may have a journal. In a job of one query a row, mostly none has.
+local has_journals = {}
 
 -- Remove a map's rows from the `keep`th on, and the map itself if none is left.
 local function remove(job, map_id, keep)
@@ -68,7 +70,10 @@ end
 
 -- Drop a row's journal and nested maps.
 function forget(job, row)
-  if call('SREM', job_key(job.id, 'journals'), row) == 1 then call('UNLINK', job_key(job.id, 'journal:' .. row)) end
+  if has_journals[job.id] == nil then has_journals[job.id] = call('EXISTS', job_key(job.id, 'journals')) == 1 end
+  if has_journals[job.id] and call('SREM', job_key(job.id, 'journals'), row) == 1 then
+    call('UNLINK', job_key(job.id, 'journal:' .. row))
+  end
   local children = job.next_row > job.total and read_packed(job_key(job.id, 'children'), row)
   if not children then return end
   call('HDEL', job_key(job.id, 'children'), row)
@@ -85,20 +90,22 @@ function operations.put_rows(a)
   local job = get_job(a.job_id)
   if not job or a.claim and not holder(a.claim) or pause_if_full(job) then return 0 end
   if job.status == 'staging' then call('ZADD', prefix .. 'staging', now, a.job_id) end
-  local key = job_key(a.job_id, 'inputs')
-  for at, body in ipairs(a.inputs) do call('HSET', key, a.first + at - 1, body) end
+  local fields = {}
+  for at, body in ipairs(a.inputs) do fields[2 * at - 1], fields[2 * at] = a.first + at - 1, body end
+  call_with('HSET', job_key(a.job_id, 'inputs'), fields)
   return 1
 end
 
 function operations.load_rows(a)
-  local loaded, inputs = {}, job_key(a.job_id, 'inputs')
-  for at, row in ipairs(a.rows) do
-    loaded[at] = {call('HGET', inputs, row) or '', call('HGETALL', job_key(a.job_id, 'journal:' .. row))}
+  local loaded, inputs = {}, call_with('HMGET', job_key(a.job_id, 'inputs'), a.rows)
+  for at, has_journal in ipairs(call_with('SMISMEMBER', job_key(a.job_id, 'journals'), a.rows)) do
+    loaded[at] = {inputs[at] or '', has_journal == 1 and call('HGETALL', job_key(a.job_id, 'journal:' .. a.rows[at])) or {}}
   end
   return loaded
 end
 
 local function journal_key(job_id, row)
+  has_journals[job_id] = true
   call('SADD', job_key(job_id, 'journals'), row)
   return job_key(job_id, 'journal:' .. row)
 end
@@ -127,7 +134,7 @@ local function give_up(claim)
   local job, state = holder(claim)
   if not job then return end
   call('HDEL', job_key(job.id, 'running'), claim.row)
-  job.running = job.running - 1
+  job.running, states[job.id][claim.row] = job.running - 1, nil
   if job.running == 0 then call('SREM', prefix .. 'claimed:' .. claim.runner, job.id) end
   local map = get_map(job, state[1])
   if not map then return forget(job, claim.row) end
@@ -236,16 +243,14 @@ function operations.definition(a)
   return map and {map.first, call('HGET', job_key(a.job_id, 'definitions'), a.map_id)} or {}
 end
 
-function operations.outcomes(a)
-  local found, key = {}, job_key(a.job_id, 'outcomes')
-  for row = a.start, a.stop - 1 do found[#found + 1] = call('HGET', key, row) or '' end
+function operations.outcomes_at(a)
+  local found = call_with('HMGET', job_key(a.job_id, 'outcomes'), a.rows)
+  for at = 1, #a.rows do found[at] = found[at] or '' end
   return found
 end
 
-function operations.outcomes_at(a)
-  local found, key = {}, job_key(a.job_id, 'outcomes')
-  for at, row in ipairs(a.rows) do found[at] = call('HGET', key, row) or '' end
-  return found
+function operations.outcomes(a)
+  return operations.outcomes_at({job_id = a.job_id, rows = between(a.start, a.stop)})
 end
 
 function operations.failed_rows(a)

@@ -26,6 +26,7 @@ _PASSING = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqli
 _LASTING = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_NOTADB}
 _SETUP = """
     PRAGMA synchronous = NORMAL; PRAGMA recursive_triggers = ON; PRAGMA secure_delete = ON; PRAGMA cache_size = -16000;
+    PRAGMA temp_store = MEMORY;
 """
 _PAGE_BYTES, _LARGEST_LOG_BYTES = 4096, 16 * 2**20
 _NEARLY_FULL_BYTES = 2**19
@@ -94,7 +95,7 @@ class SqliteStore(Store):
                 self._connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 if writes and operations[0].name != "upgrade":
                     self._check_format()
-                results, done = self._apply(operations, writes)
+                results, done = self._apply(operations, writes, is_whole=True)
             if any(tx.deleted for tx in done):
                 self._shrink()
         except sqlite3.DatabaseError as error:
@@ -120,10 +121,14 @@ class SqliteStore(Store):
         if self._version != FORMAT_VERSION:
             raise newer_format(self._place, self._version) if self._version > FORMAT_VERSION else OlderFormat()
 
-    def _apply(self, operations: list[Operation], writes: bool) -> tuple[list[Any], list[Transaction]]:
+    def _apply(
+        self, operations: list[Operation], writes: bool, *, is_whole: bool = False
+    ) -> tuple[list[Any], list[Transaction]]:
         """If one operation fails, all are undone and done again by halves, until that one stands alone."""
         tx = Transaction(self._connection, self._locks, self.hosted, self._process_gates)
-        self._connection.execute("SAVEPOINT part")
+        if not is_whole:
+            # It copies every page that is then changed, which the whole group can do without.
+            self._connection.execute("SAVEPOINT part")
         try:
             results = [OPERATIONS[name](tx, **arguments) for name, arguments in operations]
             if writes:
@@ -131,7 +136,9 @@ class SqliteStore(Store):
         except Exception as error:
             if _code(error) in _PASSING | _LASTING:
                 raise
-            self._connection.execute("ROLLBACK TO part")
+            self._connection.execute("ROLLBACK" if is_whole else "ROLLBACK TO part")
+            if is_whole:
+                self._connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             if len(operations) == 1:
                 failure = OperationFailed(f"The store could not do `{operations[0].name}`: {error!r}.")
                 failure.__cause__ = error

@@ -93,6 +93,7 @@ def settle_attempt(
     path: str,
     entry: bytes,
     corrections: Sequence[Correction],
+    is_last: bool = False,
 ) -> int:
     if (job := tx.job(claim.job)) is None:
         return 0
@@ -113,7 +114,7 @@ def settle_attempt(
         lose_attempt(tx, attempt.id, note)
     for key, seconds in corrections:
         tx.gate(key).opens += seconds
-    if path and not write_journal(tx, claim, path, entry):
+    if path and not (tx.holder(claim) if is_last else write_journal(tx, claim, path, entry)):
         add_to_journal(tx, job, claim.row, path, entry)
     return 1
 
