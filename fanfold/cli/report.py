@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
+from fanfold.client.cascades import class_name
 from fanfold.client.status import NO_WORKERS, JobStatus, money
 from fanfold.client.steps import StepStatus
 from fanfold.core.usage import Usage
 
 _MOST_CAUSES_SHOWN = 5
+_MOST_CLASSES_SHOWN = 12
 
 
 def state(status: JobStatus) -> str:
@@ -24,6 +29,8 @@ def describe(status: JobStatus) -> str:
         ]
     if len(status.steps) > 1:
         lines += [f"  {step.name}: {step_counts(step)}, {money(step.cost)}" for step in status.steps]
+    for step in status.steps:
+        lines += _cascade(step.cascade, f" in {step.name}" * (len(status.steps) > 1)) if step.cascade else []
     if hits := status.metadata["cacheHits"]:
         lines.append(
             f"Answers from the cache, not paid for again: {hits:,} ({status.cached_usage.total_tokens:,} tokens)."
@@ -63,6 +70,25 @@ def describe(status: JobStatus) -> str:
 def step_counts(step: StepStatus) -> str:
     others = [f"{count:,} {word}" for count, word in ((step.dropped, "dropped"), (step.failed, "failed")) if count]
     return ", ".join([f"{step.entered:,} in", f"{step.out:,} out", *others])
+
+
+def _cascade(report: Mapping[str, Any], where: str) -> list[str]:
+    if not report["confidenceFrom"]:
+        return [f"Cascade{where}: {warning}" for warning in report["warnings"]]
+    records, answered, saved = report["records"], report["answered"], report["saved"]
+    classes = [f"{class_name(each)} {each['agreed']:,} of {each['sampled']:,}" for each in report["classes"]]
+    outcome = "The money saved is not known."
+    if saved is not None:
+        outcome = f"It saved about {money(saved)}." if saved >= 0 else f"It saved nothing, and lost {money(-saved)}."
+    return [
+        f"Cascade{where}: {report['model']} answered {answered['cheap']:,} ({answered['cheap'] / records:.0%}), "
+        f"and the step's own model {answered['own']:,} ({answered['own'] / records:.0%}). {outcome}",
+        f"  With {100 * report['confidence']:g}% confidence, at least {100 * report['agreement']:g}% of the answers "
+        "are what the step's own model would say.",
+        f"  In the sample they agreed on {report['agreed']:,} of {report['sampled']:,}: "
+        f"{', '.join(classes[:_MOST_CLASSES_SHOWN])}{', ...' * (len(classes) > _MOST_CLASSES_SHOWN)}.",
+        *(f"  {warning}" for warning in report["warnings"]),
+    ]
 
 
 def _tokens(usage: Usage) -> str:

@@ -24,6 +24,7 @@ from fanfold.documents.write.output import check_carry, check_names
 from fanfold.drivers.providers import open_driver
 from fanfold.engine.host.plan import Plan
 from fanfold.jobs import load_job
+from fanfold.steps.outline import steps_of
 
 JobSource = str | Path | Mapping[str, Any] | Callable[..., Any]
 Reader = Callable[[Callable[[], Any]], Awaitable[Any]]
@@ -66,6 +67,11 @@ class Draft:
             returns=returns,
             **options.given(Overrides),
         )
+        if options.batch and any("cascade" in step for step in steps_of(self.job.spec)):
+            raise InputError(
+                "`cascade` cannot be used with --batch: its sample goes in many rounds, each of which could take a "
+                "day. Leave one of them out."
+            )
         self.name = self.job.name
         self.plan = self._plan()
         self.report = ReadReport(list(self.job.notes))

@@ -6,10 +6,12 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
+from fanfold.client.cascades import cascade_report
+from fanfold.core import codec
 from fanfold.core.errors import JobNotFound
 from fanfold.core.usage import NO_USAGE, Usage, to_dollars
 from fanfold.engine.host.plan import Plan
-from fanfold.steps.outline import ROWS, Outline
+from fanfold.steps.outline import CASCADES, ROWS, Outline, drafts_of
 from fanfold.store.interface import Store
 from fanfold.store.types import CLOSING_ROW, JobRecord, Tally
 
@@ -27,10 +29,13 @@ class StepStatus:
     failed: int = 0
     consumed_usage: Usage = NO_USAGE
     cost: float | None = 0.0
+    cascade: dict[str, Any] | None = None
+    """Once its test is over: the promise, who answered, the sample by class, the money `saved`, and `warnings`."""
 
     def to_json(self) -> dict[str, Any]:
         counts = {"in": self.entered, "out": self.out, "dropped": self.dropped, "failed": self.failed}
-        return {"name": self.name, **counts, "consumedUsage": self.consumed_usage.to_json(), "cost": self.cost}
+        shown = {"name": self.name, **counts, "consumedUsage": self.consumed_usage.to_json(), "cost": self.cost}
+        return shown | ({"cascade": self.cascade} if self.cascade else {})
 
 
 def cost_of(*tallies: Tally) -> float | None:
@@ -58,9 +63,13 @@ async def read_steps(
     if outline.last_stage or not outline.is_plain:
         counts, tallies = await asyncio.gather(store.progress(record.id), store.usage_by_step(record.id))
         for name in outline.names:
-            tally = tallies.get(name, Tally())
+            tally, drafts = tallies.get(name, Tally()), tallies.get(drafts_of(name), Tally())
             entered, out, dropped, lost = counts[name][:4]
-            steps.append(StepStatus(name, entered, out, dropped, lost, tally.usage, cost_of(tally)))
+            steps.append(
+                StepStatus(name, entered, out, dropped, lost, tally.usage + drafts.usage, cost_of(tally, drafts))
+            )
+            if name in outline.cascades and (saved := await store.get_record(CASCADES, name, job=record.id)):
+                steps[-1].cascade = cascade_report(codec.decode(saved), tally, drafts)
         if outline.last_row_stage:
             ok, failed = counts[ROWS][:2]
             # A row that kills its process reports nothing.
@@ -72,7 +81,8 @@ async def read_steps(
     rest = Tally(Usage(*(whole - part for whole, part in zip(usage, closing.usage.counts(), strict=True))))
     rest.cost = sum(tally.cost for tally in models) - closing.cost
     rest.unpriced = sum(tally.unpriced for tally in models) - closing.unpriced
-    steps = [StepStatus(outline.names[0], ok + failed, ok, 0, failed, rest.usage, cost_of(rest))]
+    cascade = steps[0].cascade if steps else None
+    steps = [StepStatus(outline.names[0], ok + failed, ok, 0, failed, rest.usage, cost_of(rest), cascade)]
     if outline.ends_in_reduce:
         steps.append(StepStatus("reduce", ok, 0, 0, int(record.status == "failed"), closing.usage, cost_of(closing)))
     return steps, ok, failed

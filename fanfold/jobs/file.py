@@ -96,6 +96,15 @@ class Reduce(Combine):
     """A field of the row, or else of its `data`. Each of its values gets an answer of its own."""
 
 
+class Cascade(_FileKeys):
+    model: str
+    """The cheap model, which answers first."""
+    agreement: Annotated[float, Field(strict=True, ge=0.5, lt=1)] = 0.9
+    """At least this share of the answers equal what the step's own model would say."""
+    confidence: Annotated[float, Field(strict=True, ge=0.5, lt=1)] = 0.9
+    """The chance with which that holds."""
+
+
 class AskKeys(_FileKeys):
     """What a one-step job and a step have in common."""
 
@@ -127,6 +136,8 @@ class AskKeys(_FileKeys):
     """Records with equal requests share one query."""
     pack: Annotated[int, Field(strict=True, ge=1, le=MOST_PACKED)] = 1
     """Up to this many records share one prompt."""
+    cascade: Cascade | None = None
+    """For choices and booleans: a cheap model's answers stand as far as a sample shows that they agree."""
 
 
 class ReduceStep(Reduce):

@@ -19,7 +19,7 @@ from fanfold.jobs.file import JobFile, parse_job_file
 from fanfold.jobs.included import Included
 from fanfold.jobs.job import DEFAULT_ATTEMPTS, Job
 from fanfold.jobs.plugins import load_plugins
-from fanfold.jobs.resolving import Given, at, prepare_checked, resolve, sharing_keys
+from fanfold.jobs.resolving import Given, at, other_models, prepare_checked, resolve, sharing_keys
 from fanfold.jobs.runner import prepare_pipeline
 from fanfold.jobs.steps_loading import RowCheck, StepsLoader
 from fanfold.prompts.structured import expect
@@ -155,7 +155,7 @@ def _load(data: Any, path: Path | None, given: Given, settings: Settings, *, con
         name=file.name or (path.stem if path else file.workflow),
         workflow=file.workflow,
         models=models,
-        model_names=tuple(dict.fromkeys([*models.values(), *step_models, *spec.get("fallback", ())])),
+        model_names=tuple(dict.fromkeys([*models.values(), *step_models, *other_models(spec)])),
         check_row=prepared.check_row,
         mermaid=partial(draw, spec),
         query=file.query,

@@ -15,6 +15,7 @@ from fanfold.jobs.included import Included
 from fanfold.jobs.output_fields import schema_of
 from fanfold.jobs.prepared import PreparedJob, prepare_job
 from fanfold.prompts.structured import expect
+from fanfold.steps.confidence import choices_of
 from fanfold.workflows.base import BUILT_IN, built_in, check_roles
 from fanfold.workflows.job_setup import job_setup
 from fanfold.workflows.setup import Setup
@@ -191,7 +192,7 @@ def prepare_checked(spec: dict[str, Any]) -> tuple[PreparedJob, list[Setup[Any]]
 def sharing_keys(
     file: JobFile, spec: Mapping[str, Any], given: Given, *, where_possible: bool = False
 ) -> dict[str, Any]:
-    """`fallback`, `dedupe` and `pack`, as far as they are on. With `where_possible`, a flag passes over other steps."""
+    """Those of `fallback`, `dedupe`, `pack` and `cascade` that are on. `where_possible` lets a flag pass over steps."""
     keys: dict[str, Any] = {}
     if file.fallback and given.model is None:
         with at("fallback"):
@@ -211,4 +212,28 @@ def sharing_keys(
             if problem:
                 raise InputError(f"{key}: {problem}.")
             keys[key] = value
+    # Trying a job with `echo` must cost nothing, and trying it with the cheap model needs no cascade.
+    if file.cascade and given.model not in ("echo", file.cascade.model):
+        with at("cascade"):
+            _check_cascade(file.cascade.model, spec, keys)
+        keys["cascade"] = file.cascade.model_dump()
     return keys
+
+
+def _check_cascade(cheap: str, spec: Mapping[str, Any], keys: Mapping[str, Any]) -> None:
+    check_model_name(cheap)
+    if spec["workflow"] != "default" or {"tools", "toolChoice"} & spec.get("query", {}).keys():
+        raise InputError("it is for `filter` and the default workflow, with no tools.")
+    if "pack" in keys:
+        raise InputError(
+            "it cannot be used with `pack`: a packed answer depends on its neighbours, so a sample would prove "
+            "nothing of the rest. Leave one of them out."
+        )
+    if cheap == spec["model"].get("default"):
+        raise InputError(f"{cheap} is the step's own model. Name a cheaper one.")
+    choices_of(job_setup(spec).prompt().fixed_schema)
+
+
+def other_models(keys: Mapping[str, Any]) -> list[str]:
+    """Those that `sharing_keys` name."""
+    return [*keys.get("fallback", ()), *([keys["cascade"]["model"]] if "cascade" in keys else ())]

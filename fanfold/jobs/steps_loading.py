@@ -17,7 +17,7 @@ from fanfold.drivers.base import Driver
 from fanfold.jobs.file import AskKeys, JobFile, Match, Output, Reduce, StepKeys
 from fanfold.jobs.included import Included
 from fanfold.jobs.job import Job
-from fanfold.jobs.resolving import Given, at, prepare_checked, resolve, sharing_keys
+from fanfold.jobs.resolving import Given, at, other_models, prepare_checked, resolve, sharing_keys
 from fanfold.steps import filter as filter_step
 from fanfold.steps import match, nearest
 from fanfold.steps.fields import find_key, no_such_field
@@ -26,7 +26,7 @@ from fanfold.steps.pipeline import Pipeline
 from fanfold.workflows.setup import Setup
 
 _DEFAULTS = ("model", "fallback", "query", "retry", "inputs")
-_SHARING = ("dedupe", "pack")
+_SHARING = ("dedupe", "pack", "cascade")
 # The keys that each kind of step takes, besides its own and `name`. Any other step is an ask.
 _KINDS: dict[str, tuple[str, ...]] = {
     "where": (),
@@ -100,7 +100,7 @@ class StepsLoader:
         own = sharing_keys(file, job, given, where_possible=True)
         self.setups += prepare_checked(job)[1]
         parts = [job[part]["model"] for part in ("combine", "reduce") if "model" in job.get(part, ())]
-        self.model_names += [*job.get("model", {}).values(), *parts, *own.get("fallback", ())]
+        self.model_names += [*job.get("model", {}).values(), *parts, *other_models(own)]
         return {"job": job, **own}
 
     def _ask(self, step: StepKeys, file: JobFile) -> dict[str, Any]:

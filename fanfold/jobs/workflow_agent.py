@@ -32,7 +32,7 @@ def load_node_job(params: Any, origin: Path | None, settings: Settings, model: s
         raise InputError(f"{WORKFLOW_AGENT} needs a job file's content as its 'params'.")
     if "nodes" in params or params.get("workflow") == "graph":
         raise InputError("to run a graph as a node, use nestedAgent.")
-    for key in sorted(params.keys() & {"steps", "dedupe", "pack", "fallback"}):
+    for key in sorted(params.keys() & {"steps", "dedupe", "pack", "cascade", "fallback"}):
         raise InputError(f"a node cannot have `{key}`. Make the graph a step of a job: steps: [{{graph: FILE}}].")
     if params.get("reduce"):
         raise InputError("a node runs its workflow for one row, so `reduce` has nothing to do. Use `combine`.")

@@ -12,7 +12,7 @@ from fanfold.prompts.elements import KEYS, Element, as_text, content_attachments
 from fanfold.prompts.structured import expect
 
 # Providers cache no prefix under about a thousand tokens, so a shorter one is not worth a part of its own.
-_SPLIT_FROM_CHARACTERS = 1000
+SPLIT_FROM_CHARACTERS = 1000
 _HEADINGS = {"section": "## ", "subsection": "### "}
 _NOTES = {
     "instructions": "Follow these instructions.",
@@ -115,7 +115,7 @@ class _Writer:
 
     def mark_cache(self) -> None:
         """Say that everything so far is the same for every row."""
-        if self._parts or sum(map(len, self._text)) >= _SPLIT_FROM_CHARACTERS:
+        if self._parts or sum(map(len, self._text)) >= SPLIT_FROM_CHARACTERS:
             self._end_text()
         if self._parts:
             self._parts[-1] = {**self._parts[-1], "cache": True}

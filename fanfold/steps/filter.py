@@ -17,7 +17,8 @@ class Filter(Ask):
         shape.is_one_a_row = False
 
     def take(self, record: Record, result: Mapping[str, Any]) -> Sequence[Record]:
-        return [record.adding({}, model=result.get("model"))] if result["data"] == "yes" else []
+        line = {key: result[key] for key in ("model", "duplicateOf") if key in result}
+        return [record.adding({}, **line)] if result["data"] == "yes" else []
 
 
 STEP = Filter

@@ -5,14 +5,16 @@ A stage is a run of steps that go through as one row workflow. Each step that lo
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 STEPS = "fanfold.steps"
 """What a spec with `steps` has as its `workflow`."""
 ROWS = ""
 """The label of the counts of input rows that have ended ok and failed. The steps' have their names."""
-POOLING_KEYS = ("dedupe", "pack")
+POOLING_KEYS = ("dedupe", "pack", "cascade")
+CASCADES = "cascades"
+"""The job's table in which each step with `cascade` reports its test."""
 
 
 def steps_of(spec: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -21,6 +23,11 @@ def steps_of(spec: Mapping[str, Any]) -> list[dict[str, Any]]:
         return list(spec["steps"])
     own = {key: spec[key] for key in (*POOLING_KEYS, "fallback") if key in spec}
     return [{"name": "step1", "kind": "ask", "job": spec, **own}]
+
+
+def drafts_of(step: str) -> str:
+    """What the cheap model's answers in a cascade are kept and billed under. No step has such a name."""
+    return f"{step}: drafts"
 
 
 def stage_name(stage: int) -> str:
@@ -36,6 +43,8 @@ class Outline(NamedTuple):
     is_plain: bool
     """The job has no `steps`, so a row's outcome is its one answer."""
     ends_in_reduce: bool
+    cascades: Sequence[str] = ()
+    """The steps that have `cascade`."""
 
     @staticmethod
     def of(spec: Mapping[str, Any]) -> Outline:
@@ -47,7 +56,7 @@ class Outline(NamedTuple):
             outline.stages.append(stage)
             if step["kind"] == "reduce":
                 outline.reduces.append(stage)
-        return outline
+        return outline._replace(cascades=[step["name"] for step in steps if "cascade" in step])
 
     @property
     def last_stage(self) -> int:

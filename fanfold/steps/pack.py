@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import orjson
 
 from fanfold.core.errors import InvalidReply, QueryError
-from fanfold.core.messages import Reply
+from fanfold.core.messages import Message, Reply
 from fanfold.engine.run.context import Run
 from fanfold.prompts.elements import as_text, content_text
-from fanfold.prompts.render import render_messages
+from fanfold.prompts.render import SPLIT_FROM_CHARACTERS, render_messages
 from fanfold.prompts.structured import Expectation, expect
 from fanfold.steps.pooling import Result
 from fanfold.workflows.setup import Setup, output_of
@@ -27,22 +27,45 @@ _TASK = (
 _FIELDS = " Where the instructions name a field in <angle brackets>, they mean that field of the item."
 
 
-class _AnyObject(Expectation):
-    """The provider is held to the whole schema, but one bad answer must not cost the others theirs."""
+class OneTry(Expectation):
+    """The provider is held to the schema, but a reply that `read` refuses is not asked for again."""
 
-    def __init__(self, schema: dict[str, Any]) -> None:
+    def __init__(self, schema: dict[str, Any], read: Callable[[str], Any]) -> None:
         self.schema = schema
+        self._read = read
 
     def check(self, value: Any) -> Any:
-        if not isinstance(value, dict):
-            raise InvalidReply("It must be an object.")
-        return value
+        return self._read(orjson.dumps(value).decode())
 
     def parse(self, text: str) -> Any:
         try:
-            return super().parse(text)
+            return self._read(text)
         except InvalidReply as problem:
             raise QueryError(f"The reply is invalid. {problem}", kind="invalid") from None
+
+
+def object_of(keys: Sequence[str], one: Mapping[str, Any], **others: Any) -> dict[str, Any]:
+    """The schema of an object with `one` under each of `keys`."""
+    one = {name: part for name, part in one.items() if name != "$schema"}
+    shared = {name: one.pop(name) for name in ("$defs", "definitions") if name in one}
+    properties = dict.fromkeys(keys, one) | others
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*properties],
+        "additionalProperties": False,
+    } | shared
+
+
+def followed_by(messages: list[Message], text: str) -> list[Message]:
+    """In the user's last turn, since some models take no two in a row."""
+    if not messages or messages[-1]["role"] != "user":
+        return [*messages, {"role": "user", "content": text}]
+    content = messages[-1]["content"]
+    content = (
+        f"{content}\n\n{text}" if isinstance(content, str) else [*content, {"type": "text", "text": f"\n\n{text}"}]
+    )
+    return [*messages[:-1], {**messages[-1], "content": content}]
 
 
 def _instructions_and_items(setup: Setup[Any], contexts: Sequence[Mapping[str, Any]]) -> tuple[Any, list[Any], bool]:
@@ -66,26 +89,25 @@ def _instructions_and_items(setup: Setup[Any], contexts: Sequence[Mapping[str, A
 async def ask_packed(run: Run, setup: Setup[Any], contexts: Sequence[Mapping[str, Any]]) -> list[Result | None]:
     own = setup.prompt().fixed_schema
     expected = setup.validated or (expect(own) if own is not None else None)
-    one = dict(expected.schema if expected else {"type": "string"})
-    shared = {name: one.pop(name) for name in ("$defs", "definitions") if name in one}
     keys = [f"item{number}" for number in range(1, len(contexts) + 1)]
-    schema = {"type": "object", "properties": dict.fromkeys(keys, one), "required": keys, "additionalProperties": False}
-
     messages, items, has_fields = _instructions_and_items(setup, contexts)
     lines = ",\n".join(f'"{key}": {as_text([item])[1:-1]}' for key, item in zip(keys, items, strict=True))
     task = _TASK.format(count=len(keys), fields=_FIELDS * has_fields, items=f"{{\n{lines}\n}}")
     task += f" Each answer must match this JSON Schema: {as_text(expected.schema)}" if expected else ""
-    if messages and messages[-1]["role"] == "user" and isinstance(messages[-1]["content"], str):
-        task = f"{messages.pop()['content']}\n\n{task}"
-    answer = await run.query(
-        [*messages, {"role": "user", "content": task}],
-        name="pack",
-        returns=_AnyObject(schema | shared),
-        check=_no_tools,
-    )
+    # One bad answer must not cost the others theirs, so any object will do here.
+    schema = object_of(keys, expected.schema if expected else {"type": "string"})
+    returns = OneTry(schema, expect({"type": "object"}).parse)
+    answer = await run.query(followed_by(_cacheable(messages), task), name="pack", returns=returns, check=_no_tools)
     return [
         _result(run, setup, expected, answer.data[key], answer.model) if key in answer.data else None for key in keys
     ]
+
+
+def _cacheable(messages: list[Message]) -> list[Message]:
+    """All of them are the same for every pack."""
+    if not messages or not isinstance(text := messages[-1]["content"], str) or len(text) < SPLIT_FROM_CHARACTERS:
+        return messages
+    return [*messages[:-1], {**messages[-1], "content": [{"type": "text", "text": text, "cache": True}]}]
 
 
 def _no_tools(reply: Reply) -> None:

@@ -18,6 +18,7 @@ from fanfold.engine.run.context import Run
 from fanfold.engine.run.maps import StoredOutcomes
 from fanfold.steps.ask import Ask
 from fanfold.steps.base import CrossStep, Pooled, Stage, Step
+from fanfold.steps.cascade import Cascade
 from fanfold.steps.documents import read_document
 from fanfold.steps.flow import IN, Flow
 from fanfold.steps.outline import ROWS, Outline, stage_name, steps_of
@@ -34,6 +35,8 @@ def _make_step(spec: Mapping[str, Any], prepare: Callable[[Mapping[str, Any]], A
     step: Step = importlib.import_module(f"{__package__}.{spec['kind']}").STEP(spec, prepare)
     if isinstance(step, Ask):
         step.is_plain = is_plain
+        if "cascade" in spec:
+            return Cascade(step)
         if "dedupe" in spec or "pack" in spec:
             return PooledAsk(step)
     return step

@@ -1,4 +1,4 @@
-"""Records that share queries: the plan behind `dedupe`, `pack` and `embed`.
+"""Records that share queries: the plan behind `dedupe`, `pack`, `cascade` and `embed`.
 
 Each answer is kept for the job under its record's key. Equal keys are asked once, and after a retry only the keys that
 have no answer are grouped again.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fanfold.core import codec
@@ -27,6 +27,10 @@ Result = dict[str, Any]
 class Brief(NamedTuple):
     key: str
     tokens: int
+
+
+Member = tuple[int, int, Brief]
+"""A record, by its position and index."""
 
 
 class AlreadyCounted(RowError):
@@ -48,26 +52,44 @@ class Pool(Pooled):
     def _table(self) -> str:
         return f"answers of {self.name}"
 
-    async def _kept(self, run: Run, key: str) -> Any:
-        """The id of the record that asked, with the result or else the error. None if nobody has asked."""
+    @staticmethod
+    async def _load(run: Run, table: str, key: str) -> Any:
         with run.busy():
-            stored = await run.job.store.get_record(self._table, key, job=run.job.id)
+            stored = await run.job.store.get_record(table, key, job=run.job.id)
         return codec.decode(stored) if stored else None
 
-    async def gather(self, run: Run, before: Stage, spread: Spread) -> None:
-        await spread("groups", lambda: self._plan(run, before))
+    async def answer_of(self, run: Run, key: str) -> Any:
+        """The id of the record that asked, with the result or else the error. None if nobody has asked."""
+        return await self._load(run, self._table, key)
 
-    async def _plan(self, run: Run, before: Stage) -> list[bytes]:
+    def keep(self, run: Run, record: Record, result: Result | RowError) -> None:
+        kept = [record.id, None, result.to_json()] if isinstance(result, RowError) else [record.id, result, None]
+        run.job.store.put_record(self._table, record.brief[0], codec.encode(kept), job=run.job.id)
+
+    async def gather(self, run: Run, before: Stage, spread: Spread) -> None:
+        await spread("groups", lambda: self.grouped(run, self.distinct(before)))
+
+    @staticmethod
+    async def distinct(before: Stage) -> AsyncIterator[Member]:
+        """The first record of each key."""
+        seen: set[int] = set()
+        async for position, index, record in before.records():
+            # As numbers, a million keys take half the memory.
+            if not record.failure and (number := int(record.brief[0], 16)) not in seen:
+                seen.add(number)
+                yield position, index, Brief(*record.brief)
+
+    async def grouped(self, run: Run, wanted: AsyncIterator[Member]) -> list[bytes]:
+        """Those that have no answer yet."""
         most, most_tokens = await self.capacity(run)
         groups: list[bytes] = []
         members: list[int] = []
-        seen: set[int] = set()
-        page: list[tuple[int, int, Brief]] = []
+        page: list[Member] = []
         used = 0
 
         async def place_page() -> None:
             nonlocal used
-            looking = (self._kept(run, brief.key) for _, _, brief in page)
+            looking = (self._load(run, self._table, brief.key) for _, _, brief in page)
             kept = await asyncio.gather(*looking) if run.generation else [None] * len(page)
             for (position, index, brief), found in zip(page, kept, strict=True):
                 if found and found[1] is not None:
@@ -80,13 +102,10 @@ class Pool(Pooled):
                 used += brief.tokens
             page.clear()
 
-        async for position, index, record in before.records():
-            # As numbers, a million keys take half the memory.
-            if not record.failure and (number := int(record.brief[0], 16)) not in seen:
-                seen.add(number)
-                page.append((position, index, Brief(*record.brief)))
-                if len(page) == _LOOK_UPS_AT_ONCE:
-                    await place_page()
+        async for member in wanted:
+            page.append(member)
+            if len(page) == _LOOK_UPS_AT_ONCE:
+                await place_page()
         await place_page()
         return [*groups, codec.encode(members)] if members else groups
 
@@ -96,14 +115,13 @@ class Pool(Pooled):
         answered = list(zip(records, await self.answer_all(run, records), strict=True))
         failed = [(record, result) for record, result in answered if isinstance(result, RowError)]
         for record, result in answered:
-            kept = [record.id, None, result.to_json()] if isinstance(result, RowError) else [record.id, result, None]
-            run.job.store.put_record(self._table, record.brief[0], codec.encode(kept), job=run.job.id)
+            self.keep(run, record, result)
         if not failed:
             return Outcome(None, progress=Progress())
         return Outcome(failed[0][0].id, error=failed[0][1].inside(self.name), progress=Progress(failures=len(failed)))
 
     async def apply(self, run: Run, record: Record) -> Sequence[Record]:
-        if (kept := await self._kept(run, record.brief[0])) is None:
+        if (kept := await self.answer_of(run, record.brief[0])) is None:
             raise RowError("The query that this record shares could not be made. Its log says why.", kind="exception")
         first, result, error = kept
         if result is None:

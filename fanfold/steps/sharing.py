@@ -15,6 +15,7 @@ from fanfold.steps.records import Record
 
 # Half as many records would meet these all the same.
 _NOT_FROM_A_RECORD = frozenset({"server-error", "connection", "rate-limit"})
+_NOT_IN_A_REQUEST = frozenset({"name", "dedupe", "pack", "fallback", "reduce", "retry"})
 
 AskTogether = Callable[[Run, Sequence[Record]], Awaitable[Sequence[Result | None]]]
 """None for a record whose answer is missing or invalid. One record alone gets an answer, or RowError is raised."""
@@ -26,8 +27,10 @@ async def share_query(
     """`keys` tell equal requests. A group that fails is halved, and a missing answer is asked for alone."""
     model = step.spec["job"]["model"]["default"]
     scopes = [step.scope(run, f"/cached/{at}", [record.origin.account]) for at, record in enumerate(records)]
+    job = {key: value for key, value in step.spec["job"].items() if key not in _NOT_IN_A_REQUEST}
+    asked = codec.digest([job, step.spec.get("pack")])
     # Marked as shared, so that a job which asks for its records singly never gets such an answer.
-    cache_keys = await scopes[0].cache_keys(model, [codec.digest(["shared", step.spec["job"], key]) for key in keys])
+    cache_keys = await scopes[0].cache_keys(model, [codec.digest(["shared", asked, key]) for key in keys])
     results: dict[int, Result | RowError] = {}
 
     async def look_up(at: int) -> None:

@@ -42,6 +42,7 @@ STEPS = [
     {"reduce": {"by": "team", "fields": ["label"], "prompt": "Merge."}},
     {"prompt": "Shorten."},
 ]
+CASCADE = {"model": "openai/cheap", "agreement": 0.7}
 TEAMS = 20
 # A job, its rows and each row's chunks. Past 16 chunks a map is spread over the workers.
 WORKFLOWS = {
@@ -51,6 +52,7 @@ WORKFLOWS = {
     "graph": (GRAPH, 3, 18),
     "steps": ({"steps": STEPS}, 40, 1),
     "shared": ({"prompt": "Label.", "dedupe": True, "pack": 3}, 60, 1),
+    "cascade": ({"steps": [{"filter": "Keep?", "dedupe": True, "cascade": CASCADE}, {"prompt": "Label."}]}, 30, 1),
 }
 DOUBLE_THE_QUEUE = (
     "for _, each in ipairs(redis.call('LRANGE', KEYS[1], 0, -1)) do redis.call('LPUSH', KEYS[1], each) end"
@@ -68,6 +70,7 @@ class Job:
             {"id": row, "chunks": parts} if chunks > 1 else {"id": row, "text": parts[0], "team": row % TEAMS}
             for row, parts in enumerate(self.markers)
         ]
+        self.models = [self.model, *["cheap"] * (workflow == "cascade")]
         self.handle = client.submit(spec, given, model=f"openai/{self.model}", cache=False)
 
     def is_at_work(self):
@@ -91,6 +94,9 @@ class Job:
         expected = [parts[::-1] if self.model.startswith("stream") else parts for parts in self.markers]
         assert found == list(enumerate(expected)), f"{self.model}: {found}"
         status = self.handle.status()
+        if len(self.models) > 1:
+            report = status.steps[0].cascade
+            assert 0 < report["agreed"] == report["sampled"] <= report["answered"]["own"] < len(results), report
         if status.metadata["reduced"]:
             assert status.output.split() == [parts[0] for parts in self.markers], f"{self.model}: {status.output}"
         else:
@@ -111,8 +117,9 @@ class Job:
         """What the bill has beyond the job's usage, its unknown attempts must account for."""
 
         def balance():
-            status, bill = self.handle.status(), provider.bill().by_model[self.model]
-            return (bill.total_tokens - status.consumed_usage.total_tokens) / CALL_TOKENS, status.unknown_attempts
+            status, bills = self.handle.status(), provider.bill().by_model
+            billed = sum(bills[model].total_tokens for model in self.models)
+            return (billed - status.consumed_usage.total_tokens) / CALL_TOKENS, status.unknown_attempts
 
         # A worker that was cut off from Redis may still be saving its answers.
         deadline = time.monotonic() + 30
@@ -271,7 +278,7 @@ class Chaos(Faults):
             {"billed calls": bill.billed, "paid repeats": bill.paid_repeats, "unknown attempts": unknown}
         )
         self.totals["jobs with an exact bill"] += sum(
-            status.consumed_usage.total_tokens == bill.by_model[job.model].total_tokens
+            status.consumed_usage.total_tokens == sum(bill.by_model[model].total_tokens for model in job.models)
             for job, status in zip(self._jobs, statuses, strict=True)
         )
         return bill.paid_repeats, unknown

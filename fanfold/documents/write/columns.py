@@ -15,9 +15,11 @@ MOST_DATA_COLUMNS = 1000
 _FLATTENED_LEVELS = 3
 _EXACT_IN_A_FLOAT = 2**53
 _TOKENS = ("promptTokens", "completionTokens", "totalTokens")
+_REUSE = ("cachedTokens", "duplicateOf")
+"""Why a row cost nothing."""
 _BEFORE = ("id", "status")
-_AFTER = ("output", "error", "step", "partialOutput", "unread", "model", *_TOKENS, "cost")
-_NAMED_LAST = ("step", "unread", "model")
+_AFTER = ("output", "error", "step", "partialOutput", "unread", "model", *_TOKENS, "cost", *_REUSE)
+_NAMED_LAST = ("step", "unread", "model", *_REUSE)
 """Where the user's data has such a name, as a list of cars has `model`, these become `result.model` and so on."""
 _ONLY_IF_FILLED = ("partialOutput", "cost", *_NAMED_LAST)
 _ABOUT_A_QUOTE = ("page", "match")
@@ -60,6 +62,8 @@ class Columns:
         if unread := line.get("unread"):
             parts = (f"{part['what']} (page {part['page']})" if part["page"] else part["what"] for part in unread)
             line = {**line, "unread": "; ".join(parts)}
+        if cached := line.get("cachedUsage"):
+            line = {**line, "cachedTokens": cached["totalTokens"]}
         for name in (*_BEFORE, *_AFTER):
             self._put(cells, ("result", name), (usage if name in _TOKENS else line).get(name))
         for name, value in carried.items():

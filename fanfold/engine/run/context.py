@@ -341,9 +341,9 @@ class Run:
             await self._park()
         return StoredOutcomes(self._row, found.first, found.size, failed)
 
-    def outcomes_from(self, first: int) -> StoredOutcomes:
+    def outcomes_from(self, first: int, size: int = 0) -> StoredOutcomes:
         """To read by position those of the map whose `first` row this is."""
-        return StoredOutcomes(self._row, first, 0, 0)
+        return StoredOutcomes(self._row, first, size, 0)
 
     async def driver(self, model: str) -> Driver:
         return await self._or_hand_back(self.job.driver(model))
