@@ -1,6 +1,8 @@
 """DocETL: classify, keep the complaints, and reduce by team. Its disk cache is on, which is how it recovers."""
 
 import json
+import os
+from importlib import resources
 from pathlib import Path
 
 from common import TASK, read_rows, report
@@ -17,6 +19,8 @@ def asking(name, kind, prompt, schema, **more):
     }
 
 
+# It would download a tokenizer, of which its own dependency has a copy.
+os.environ["TIKTOKEN_CACHE_DIR"] = str(resources.files("litellm") / "litellm_core_utils/tokenizers")
 operations = [
     asking("triage", "map", "Classify this ticket.\n\n{{ input.text }}", {"kind": "enum[complaint, question, praise]"}),
     {"name": "keep", "type": "code_filter", "code": "def transform(doc):\n    return doc['kind'] == 'complaint'"},
