@@ -22,7 +22,7 @@ _KEY_SHAPE = r"\bsk-[\w*.-]{8,}"
 
 
 @dataclass(frozen=True)
-class Server:
+class BaseUrl:
     base: str
     """Without credentials, a query or a final slash: fit to be shown and stored."""
     query: str = field(repr=False)
@@ -32,7 +32,7 @@ class Server:
         return f"{self.base}{path}{'&' if '?' in path else '?'}{self.query}" if self.query else self.base + path
 
 
-def parse_server(url: str, origin: str) -> Server:
+def parse_server(url: str, origin: str) -> BaseUrl:
     """`origin` names the URL in messages, which never repeat it, since it may hold a password."""
     url = url.strip()
     try:
@@ -47,10 +47,10 @@ def parse_server(url: str, origin: str) -> Server:
         if path.endswith(endpoint):
             raise InputError(f"{origin} must be a base URL. Take {endpoint} off its end.")
     login, _, host = parts.netloc.rpartition("@")
-    return Server(f"{parts.scheme}://{host.lower()}{path}", parts.query, unquote(login))
+    return BaseUrl(f"{parts.scheme}://{host.lower()}{path}", parts.query, unquote(login))
 
 
-def configured_servers(provider: str, protocol: str, config: ProviderSettings) -> list[Server]:
+def configured_servers(provider: str, protocol: str, config: ProviderSettings) -> list[BaseUrl]:
     vendor = vendor_of(provider, protocol)
     if vendor and (url := os.environ.get(vendor.url_variable, "").strip()):
         return [parse_server(url, vendor.url_variable)]
@@ -138,7 +138,7 @@ class Access:
         self.key_source = self.credentials.source if self.credentials else unset
         return None
 
-    def headers(self, server: Server) -> dict[str, str]:
+    def headers(self, server: BaseUrl) -> dict[str, str]:
         return self._headers | {"authorization": f"Basic {_basic(server.login)}"} if server.login else self._headers
 
     def redact(self, text: str) -> str:

@@ -39,7 +39,7 @@ Charges = dict[str, list[tuple[int, int]]]
 """For each charge, its steps: above so many input tokens, so many picodollars a million tokens (or 1,000 requests)."""
 
 
-class Entry(TypedDict):
+class Listing(TypedDict):
     standard: Charges | None
     """None if the model is unpriced."""
     variants: list[tuple[dict[str, str], Charges]]
@@ -52,15 +52,15 @@ def picodollars(dollars: Decimal) -> int:
     return round(dollars * PICODOLLARS_PER_DOLLAR)
 
 
-def listed_entry(name: str, server: str, model: str, now: float) -> Entry:
+def listed_entry(name: str, server: str, model: str, now: float) -> Listing:
     """`name` is the provider's in the list, if that is known."""
     # Every listed provider is at an https URL, and a local port that changes must not make new entries.
     url = server if server.startswith("https://") else ""
     if not name and not url:
-        return Entry(standard=None, variants=[], since=now, until=_NEVER)
+        return Listing(standard=None, variants=[], since=now, until=_NEVER)
     path = platformdirs.user_cache_path("fanfold") / "prices" / digest([_FORMAT, _library_stamp(), name, url, model])
     with contextlib.suppress(OSError, ValueError):
-        kept: Entry = orjson.loads(path.read_bytes())
+        kept: Listing = orjson.loads(path.read_bytes())
         if kept["since"] <= now < kept["until"]:
             return kept
     entry = look_up(name, url, model, now)
@@ -80,11 +80,11 @@ def _library_stamp() -> list[Any]:
         return sorted([file.path, file.stat().st_size, file.stat().st_mtime_ns] for file in files if file.is_file())
 
 
-def look_up(provider_id: str, url: str, model: str, now: float) -> Entry:
+def look_up(provider_id: str, url: str, model: str, now: float) -> Listing:
     # The bundled data, not the library's current snapshot, which the host process may have replaced.
     from genai_prices.data import providers
 
-    unpriced = Entry(standard=None, variants=[], since=now, until=_NEVER)
+    unpriced = Listing(standard=None, variants=[], since=now, until=_NEVER)
     by_url = [provider for provider in providers if url and re.match(provider.api_pattern, url)]
     provider = next(iter(by_url or [provider for provider in providers if provider.id == provider_id]), None)
     # On Azure `model` names a deployment, which may be called anything.
@@ -100,7 +100,7 @@ def look_up(provider_id: str, url: str, model: str, now: float) -> Entry:
     variants = (info.price_variants or []) if any(info is own for own in provider.models) else []
     dated = [*(info.prices if isinstance(info.prices, list) else ()), *variants]
     changes = [change for item in dated for change in _changes(item.constraint, moment) if change > moment]
-    return Entry(
+    return Listing(
         standard=standard if "input" in standard or model.endswith(":free") else None,
         variants=[
             (variant.when, _charges(variant.prices))

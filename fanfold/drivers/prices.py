@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from fanfold.core.messages import Reply, Request
 from fanfold.core.settings import Prices, ProviderSettings
-from fanfold.drivers.price_list import Charges, Entry, listed_entry, picodollars
+from fanfold.drivers.price_list import Charges, Listing, listed_entry, picodollars
 from fanfold.drivers.vendors import VENDORS, vendor_of
 
 # Allowances for input that a request's size in bytes does not bound.
@@ -49,7 +49,7 @@ class Pricer:
         # Other servers send a field of the same name in units of their own.
         self._reports_cost = own is None and (provider == "openrouter" or urlsplit(server).hostname == "openrouter.ai")
         self._kept_in_us = False
-        self._entry = Entry(standard=None, variants=[], since=0, until=-math.inf)
+        self._entry = Listing(standard=None, variants=[], since=0, until=-math.inf)
         self._rates: dict[tuple[bool, Any, Any], list[_Rates]] = {}
         # Reading the price list can stall the event loop, which is better done before paid replies wait to be saved.
         self._steps(False, _NOTHING)
@@ -153,13 +153,13 @@ def pricer_for(provider: str, protocol: str, model: str, config: ProviderSetting
     return Pricer(model, own=config.prices_of(model), provider=listed_as, server=server)
 
 
-def _own_entry(prices: Prices) -> Entry:
+def _own_entry(prices: Prices) -> Listing:
     given = prices.model_dump(exclude_none=True)
     standard = {name: [(-1, picodollars(Decimal(repr(dollars))))] for name, dollars in given.items()}
-    return Entry(standard=standard, variants=[], since=0, until=math.inf)
+    return Listing(standard=standard, variants=[], since=0, until=math.inf)
 
 
-def _resolve(entry: Entry, context: Mapping[str, Any]) -> list[_Rates]:
+def _resolve(entry: Listing, context: Mapping[str, Any]) -> list[_Rates]:
     if entry["standard"] is None:
         return []
     applying = [charges for when, charges in entry["variants"] if when.items() <= context.items()]

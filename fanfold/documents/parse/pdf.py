@@ -14,7 +14,7 @@ from fanfold.documents import limits
 from fanfold.documents.parse import OCR_ADVICE, Options, Unreadable, marks, ocr, paged
 from fanfold.documents.parse.hyphens import mend_breaks
 from fanfold.documents.parse.images import as_jpeg, is_icon
-from fanfold.documents.parse.pdf_forms import Annotations, Entry, drawn_ticks, filled_in
+from fanfold.documents.parse.pdf_forms import Annotations, FormValue, drawn_ticks, filled_in
 from fanfold.documents.parse.pdf_lines import PageText
 from fanfold.documents.parse.pdf_shapes import Box, Shapes, objects
 from fanfold.documents.parse.reading_order import Line, in_reading_order, joined_text
@@ -119,7 +119,7 @@ def _read_page(document: Any, index: int) -> _Page:
         page.close()
 
 
-def _as_drawn(document: Any, index: int, entries: list[Entry], blank: PageText) -> list[Entry]:
+def _as_drawn(document: Any, index: int, entries: list[FormValue], blank: PageText) -> list[FormValue]:
     if not any(entry.prefers_drawn for entry in entries):
         return entries
     # What is drawn for an annotation is not text until the page is flattened and loaded again.
@@ -131,7 +131,7 @@ def _as_drawn(document: Any, index: int, entries: list[Entry], blank: PageText) 
     added = {place: text for place, text in PageText(page).places().items() if place not in printed}
     page.close()
 
-    def drawn(entry: Entry) -> str:
+    def drawn(entry: FormValue) -> str:
         return " ".join("".join(text for place, text in added.items() if entry.box.holds(*place)).split())
 
     return [entry._replace(text=drawn(entry) or entry.text) if entry.prefers_drawn else entry for entry in entries]

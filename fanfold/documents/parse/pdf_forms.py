@@ -25,7 +25,7 @@ _BOXES = (marks.box(True), marks.box(False))
 _TICK = re.compile("[xX✓✔✗✘☑☒]")
 
 
-class Entry(NamedTuple):
+class FormValue(NamedTuple):
     text: str
     box: Box
     prefers_drawn: bool = False
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 
 class Annotations:
     def __init__(self, document: Any, page: Any) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[FormValue] = []
         self.struck: list[Box] = []
         self.remarks: list[str] = []
         self._form = document.formenv.raw if document.formenv else None
@@ -53,9 +53,9 @@ class Annotations:
         if kind == raw.FPDF_ANNOT_WIDGET:
             self._add_field(annotation, box)
         elif kind == raw.FPDF_ANNOT_FREETEXT:
-            self.entries.append(Entry(contents, box, prefers_drawn=not contents))
+            self.entries.append(FormValue(contents, box, prefers_drawn=not contents))
         elif kind == raw.FPDF_ANNOT_STAMP:
-            self.entries.append(Entry(contents or marks.not_read("stamp"), box, prefers_drawn=True))
+            self.entries.append(FormValue(contents or marks.not_read("stamp"), box, prefers_drawn=True))
         elif kind in _NOT_READ:
             self.remarks.append(marks.not_read(_NOT_READ[kind]))
         elif contents:
@@ -79,20 +79,20 @@ class Annotations:
         state = _string(raw.FPDFAnnot_GetStringValue, widget, b"AS")
         if kind in (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON) or (kind <= 0 and state):
             is_ticked = state != "Off" if state else value not in ("", "Off") and kind == raw.FPDF_FORMFIELD_CHECKBOX
-            self.entries.append(Entry(marks.box(is_ticked), box))
+            self.entries.append(FormValue(marks.box(is_ticked), box))
         elif kind in (raw.FPDF_FORMFIELD_COMBOBOX, raw.FPDF_FORMFIELD_LISTBOX):
             chosen = [
                 _string(raw.FPDFAnnot_GetOptionLabel, self._form, widget, index)
                 for index in range(raw.FPDFAnnot_GetOptionCount(self._form, widget))
                 if raw.FPDFAnnot_IsOptionSelected(self._form, widget, index)
             ]
-            self.entries.append(Entry(", ".join(chosen) or value, box))
+            self.entries.append(FormValue(", ".join(chosen) or value, box))
         elif kind == raw.FPDF_FORMFIELD_SIGNATURE:
             is_signed = raw.FPDFAnnot_HasKey(widget, b"V")
-            self.entries.append(Entry(marks.not_read("signature") * is_signed, box, prefers_drawn=True))
+            self.entries.append(FormValue(marks.not_read("signature") * is_signed, box, prefers_drawn=True))
         elif kind <= 0 or not raw.FPDFAnnot_GetFormFieldFlags(self._form, widget) & _PASSWORD_OR_BUTTON:
             is_formatted = bool(value and raw.FPDFAnnot_HasKey(widget, b"AA"))
-            self.entries.append(Entry(value, box, prefers_drawn=is_formatted or not value))
+            self.entries.append(FormValue(value, box, prefers_drawn=is_formatted or not value))
 
 
 def _box(across: list[float], up: list[float]) -> Box:
@@ -105,7 +105,7 @@ def _string(get: Callable[..., int], *arguments: Any) -> str:
     return " ".join(buffer.raw[:-2].decode("utf-16-le", "replace").split())
 
 
-def drawn_ticks(boxes: list[tuple[Box, bool]], lines: list[Line]) -> list[Entry]:
+def drawn_ticks(boxes: list[tuple[Box, bool]], lines: list[Line]) -> list[FormValue]:
     """The boxes of a form that was printed to PDF. With none ticked, they may as well be bullets."""
     entries = []
     for box, is_ticked in boxes:
@@ -113,11 +113,11 @@ def drawn_ticks(boxes: list[tuple[Box, bool]], lines: list[Line]) -> list[Entry]
         inside = [word for word in level if box.left < (word.left + word.right) / 2 < box.right]
         is_labelled = any(_distance(word, box) < 2 * box.width for word in level if word not in inside)
         if is_labelled and all(_TICK.fullmatch(word.text) for word in inside):
-            entries.append(Entry(marks.box(is_ticked or bool(inside)), box))
+            entries.append(FormValue(marks.box(is_ticked or bool(inside)), box))
     return entries if any(entry.text == marks.box(True) for entry in entries) else []
 
 
-def filled_in(blank: list[Line], entries: list[Entry]) -> list[Line]:
+def filled_in(blank: list[Line], entries: list[FormValue]) -> list[Line]:
     """The lines with each entry beside its label, which is the text level with it or else the text just above."""
     added: dict[int, list[Word]] = {}
     own: list[Line] = []
@@ -141,7 +141,7 @@ def filled_in(blank: list[Line], entries: list[Entry]) -> list[Line]:
     return lines
 
 
-def _own_line(entry: Entry) -> Line:
+def _own_line(entry: FormValue) -> Line:
     box = entry.box
     return Line(
         [Word(entry.text, box.left, box.left + box.width / 2)], box.top, max(box.bottom, box.top - 14), entry.text
@@ -161,7 +161,7 @@ def _without_printed_boxes(lines: list[Line], boxes: list[Box]) -> list[Line]:
     return kept
 
 
-def _place(entry: Entry, lines: list[Line], others: list[Box]) -> tuple[int, Word] | None:
+def _place(entry: FormValue, lines: list[Line], others: list[Box]) -> tuple[int, Word] | None:
     """The index of the entry's line, and the entry as a word of it."""
     box = entry.box
     level = [(index, word) for index, line in enumerate(lines) if _is_level(box, line) for word in line.words]
