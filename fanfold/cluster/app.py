@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from celery.backends.redis import RedisBackend
 from celery.concurrency.thread import TaskPool
 from kombu.exceptions import OperationalError
+from kombu.transport import redis as kombu_redis
+from redis import ConnectionPool
 from redis.exceptions import RedisError
 
+from fanfold.cluster.following import connection_following
+from fanfold.store.redis.primary import Primary
+
 QUEUE = "queue"
-_SOCKET_SECONDS = 3
+_HEALTH_SECONDS = 2
+_RECONNECTING = {"interval_start": 0.25, "interval_step": 0.25, "interval_max": 0.5}
+# Never connected to: each connection goes where the store has found the primary.
+_URL = "redis://primary.invalid"
 
 
 def queue_key(namespace: str) -> str:
@@ -50,33 +58,30 @@ class ThreadPool(TaskPool):
 class _App(Celery):
     """Celery reads its URLs from the environment before its configuration, so they are passed around both."""
 
-    url = ""
+    connection_class: type[Any]
+
+    @functools.cached_property
+    def _transport(self) -> type[Any]:
+        channel = type("Channel", (kombu_redis.Channel,), {"connection_class": self.connection_class})
+        return type("Transport", (kombu_redis.Transport,), {"Channel": channel})
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_read(_broker_url(self.url), **options)
+        connection: Any = self.connection_for_write(**options)
+        # Celery's own pauses grow to half a minute.
+        connection.ensure_connection = functools.partial(connection.ensure_connection, **_RECONNECTING)
+        return connection
 
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_write(_broker_url(self.url), **options)
+        return super().connection_for_write(_URL, **{**options, "transport": self._transport})
 
     def _get_backend(self) -> RedisBackend:
-        return _ChordBackend(app=self, url=_broker_url(self.url).replace("redis+socket:", "socket:"))
+        pool: Any = functools.partial(ConnectionPool, connection_class=self.connection_class)
+        return _ChordBackend(app=self, url=_URL, connection_pool=pool)
 
 
-def _broker_url(url: str) -> str:
-    parts = urlsplit(url)
-    query = dict(parse_qsl(parts.query))
-    if parts.scheme == "unix":
-        return f"redis+socket://{parts.netloc}{parts.path}?virtual_host={query.get('db', 0)}"
-    if parts.scheme == "rediss":
-        # Without this, Celery would not check the server's certificate.
-        query.setdefault("ssl_cert_reqs", "required")
-    path = f"/{query.pop('db')}" if "db" in query else parts.path
-    return parts._replace(path=path, query=urlencode(query)).geturl()
-
-
-def make_app(redis_url: str, namespace: str) -> Celery:
+def make_app(primary: Primary, namespace: str) -> Celery:
     app = _App("fanfold", set_as_current=False, fixups=[], loader="celery.loaders.app:AppLoader")
-    app.url = redis_url
+    app.connection_class = connection_following(primary)
     prefix = queue_key(namespace).removesuffix(QUEUE)
     app.config_from_object(
         {
@@ -94,14 +99,10 @@ def make_app(redis_url: str, namespace: str) -> Celery:
                 "global_keyprefix": prefix,
                 "priority_steps": [0],
                 "ack_emulation": False,
-                "socket_timeout": _SOCKET_SECONDS,
-                "socket_connect_timeout": _SOCKET_SECONDS,
-                "health_check_interval": _SOCKET_SECONDS,
+                "health_check_interval": _HEALTH_SECONDS,
             },
             "result_backend_transport_options": {"global_keyprefix": prefix, "retry_policy": {"max_retries": 0}},
             "result_expires": 600,
-            "redis_socket_timeout": _SOCKET_SECONDS,
-            "redis_socket_connect_timeout": _SOCKET_SECONDS,
             "worker_enable_remote_control": False,
             "worker_enable_prefetch_count_reduction": False,
             "worker_cancel_long_running_tasks_on_connection_loss": False,

@@ -32,8 +32,7 @@ log = logging.getLogger("fanfold")
 class Worker:
     def __init__(self, settings: Settings, slots: int) -> None:
         assert settings.redis_url is not None
-        url = settings.redis_url.get_secret_value()
-        self.store = RedisStore(url, settings.namespace)
+        self.store = RedisStore(settings.redis_url.get_secret_value(), settings.namespace)
         self.runner = WorkflowRunner(self.store, settings, slots)
         self._dispatcher = Dispatcher(self.runner, self.store, self._send_chord)
         self.runner.on_change, self.runner.on_room = self._dispatcher.prompt, self._take_more
@@ -45,7 +44,7 @@ class Worker:
         self._wake_consumer: Callable[[], object] = lambda: None
         self._is_consuming = asyncio.Event()
 
-        self._app = make_app(url, settings.namespace)
+        self._app = make_app(self.store.primary, settings.namespace)
         self._slice = self._app.task(name=SLICE_TASK, shared=False, typing=False)(_as_task(self._slice_task))
         self._collect = self._app.task(name=COLLECT_TASK, shared=False, typing=False)(_as_task(self._collect_task))
         self._app.steps["consumer"].add(_intake_step(self._attach))

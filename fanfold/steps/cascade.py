@@ -152,7 +152,7 @@ class Cascade(PooledAsk):
             [[field, word, said[field, word]] for word in words] for field, words in self._choices.items()
         ]
         with run.busy():
-            await run.job.store.put_record(CASCADES, self.name, codec.encode(report), job=run.job.id)
+            await run.job.store.put_record(CASCADES, self.name, codec.encode(report), job=run.job.id, claim=run.claim)
         return groups
 
     # On any worker
@@ -180,7 +180,7 @@ class Cascade(PooledAsk):
             )
             place = rank(confidence or 0.0, int(key[:8], 16))
             kept = [record.id, result, [place, self._words(result), confidence is not None]]
-            run.job.store.put_record(table, key, codec.encode(kept), job=run.job.id)
+            run.job.store.put_record(table, key, codec.encode(kept), job=run.job.id, claim=run.claim)
         return list(kept[2])
 
     async def _check(self, run: Run, record: Record) -> list[str]:

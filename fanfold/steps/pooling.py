@@ -64,7 +64,7 @@ class Pool(Pooled):
 
     def keep(self, run: Run, record: Record, result: Result | RowError) -> None:
         kept = [record.id, None, result.to_json()] if isinstance(result, RowError) else [record.id, result, None]
-        run.job.store.put_record(self._table, record.brief[0], codec.encode(kept), job=run.job.id)
+        run.job.store.put_record(self._table, record.brief[0], codec.encode(kept), job=run.job.id, claim=run.claim)
 
     async def gather(self, run: Run, before: Stage, spread: Spread) -> None:
         await spread("groups", lambda: self.grouped(run, self.distinct(before)))

@@ -361,10 +361,22 @@ class Store(GroupCommitter):
         return self._submit("get_record", job_id=job, table=table, key=key)
 
     def put_record(
-        self, table: str, key: str, value: bytes, *, job: str = "", replacing: bytes | None = None
+        self,
+        table: str,
+        key: str,
+        value: bytes,
+        *,
+        job: str = "",
+        replacing: bytes | None = None,
+        claim: Claim | None = None,
     ) -> Awaitable[int]:
-        """An empty value removes the record. With `replacing`, false unless that is the present value."""
-        return self._submit("put_record", job_id=job, table=table, key=key, value=value, replacing=replacing)
+        """An empty value removes the record. With `replacing`, false unless that is the present value.
+
+        One that describes what a row has written needs its `claim`, since the store may have lost those writes.
+        """
+        return self._submit(
+            "put_record", job_id=job, table=table, key=key, value=value, replacing=replacing, claim=claim
+        )
 
     async def scan_records(self, table: str, *, job: str = "") -> AsyncIterator[tuple[str, bytes]]:
         """In no set order. One may come twice if the table changes meanwhile."""

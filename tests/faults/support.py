@@ -74,34 +74,39 @@ def _log(redis):
 class Proxy:
     """A way to Redis whose connections can go silent, as when a firewall forgets them: open, but passing nothing."""
 
-    def __init__(self, redis):
-        self._target = ("127.0.0.1", redis.port)
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
-        self._sockets = []
+    def __init__(self, server, host="127.0.0.1"):
+        self.server = server
+        """Where new connections go. Those that are open stay where they are."""
+        self._listener = socket.create_server((host, 0))
+        self.port = self._listener.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self._servers = {}
+        """By the client's socket."""
         self._silent = set()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def silence(self, *, requests=True):
         """For the connections that are open now. Without `requests`, only Redis's replies are lost."""
-        self._silent |= set(self._sockets if requests else self._sockets[1::2])
+        connections = self._servers.copy()
+        self._silent |= {*connections.values(), *(connections if requests else ())}
 
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                client, _ = self._listener.accept()
-                try:
-                    server = socket.create_connection(self._target)
-                except OSError:
-                    client.close()
-                    continue
-                self._sockets += [client, server]
-                for source, sink in ((client, server), (server, client)):
-                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._pass_on, args=[source, sink], daemon=True).start()
+                threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _serve(self, client):
+        with contextlib.suppress(OSError), client, socket.create_connection(("127.0.0.1", self.server.port)) as server:
+            self._servers[client] = server
+            replies = threading.Thread(target=self._pass_on, args=[server, client], daemon=True)
+            replies.start()
+            self._pass_on(client, server)
+            replies.join()
+        self._servers.pop(client, None)
 
     def _pass_on(self, source, sink):
         with contextlib.suppress(OSError):
+            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
                 if source not in self._silent:
                     sink.sendall(data)
@@ -113,7 +118,8 @@ class Proxy:
         return self
 
     def __exit__(self, *_):
-        for each in (self._listener, *self._sockets):
+        connections = self._servers.copy()
+        for each in (self._listener, *connections, *connections.values()):
             with contextlib.suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
             each.close()

@@ -26,7 +26,7 @@ from fanfold.engine.run.assignment import UNASSIGNED, Assignment
 from fanfold.engine.run.maps import Outcomes, StoredOutcomes
 from fanfold.engine.run.query import Answer, AwaitBatch, Query, QueryDefaults
 from fanfold.engine.run.threads import in_thread
-from fanfold.store.types import Attempt
+from fanfold.store.types import Attempt, Claim
 
 Value = TypeVar("Value")
 
@@ -305,6 +305,11 @@ class Run:
     def job(self) -> OpenJob:
         """For fanfold's own workflows: the job as this process has it open."""
         return self._row.job
+
+    @property
+    def claim(self) -> Claim:
+        """For fanfold's own workflows: what fences a write that must not outlive this run of the row."""
+        return self._row.claim
 
     @property
     def row_number(self) -> int:

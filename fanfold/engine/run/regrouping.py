@@ -52,5 +52,6 @@ async def regroup(row: Row, name: str, workflow: str, shared: Any, plan: Planner
             row.job.host.on_change()
         if known:
             await store.drop_map(claim, known.map)
-        await store.put_record(_REGROUPS, name, codec.encode(current), job=claim.job)
+        if not await store.put_record(_REGROUPS, name, codec.encode(current), job=claim.job, claim=claim):
+            raise HandBack
     return current, found.ended, found.failed

@@ -4,39 +4,33 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import hashlib
+import logging
 import secrets
-import time
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from importlib import resources
 from typing import Any, NamedTuple
 
 import msgpack
-from redis import exceptions as redis_errors
 from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis.exceptions import NoScriptError
 
-from fanfold.core.errors import InputError, StoreError
+from fanfold.core.errors import StoreError
 from fanfold.store.commits import OlderFormat, Unavailable
 from fanfold.store.interface import Store
 from fanfold.store.operations import READS, Operation, OperationFailed
-from fanfold.store.types import ANY_JOB, FORMAT_VERSION, Verdict, Window, as_text, newer_format
+from fanfold.store.redis.history import History
+from fanfold.store.redis.primary import CONNECT_SECONDS, Forbidden, Gone, Primary
+from fanfold.store.redis.replication import Replication
+from fanfold.store.types import ANY_JOB, FORMAT_VERSION, Window, as_text, newer_format
 
-_SCRIPTS = ("common", "rows", "claims", "gates", "attempts", "jobs", "leases", "slices", "commit")
-_AWAY = ("BUSY", "MISCONF", "LOADING", "READONLY", "MASTERDOWN", "NOREPLICAS")
-# With `appendfsync everysec` Redis can lose two seconds of writes.
-_REPEATABLE_SECONDS = 5.0
-_FIRST_TIMEOUT, _LONGEST_TIMEOUT = 3.0, 60.0
+_SCRIPTS = ("common", "rows", "repairs", "claims", "gates", "attempts", "jobs", "leases", "slices", "commit")
+_FIRST_TIMEOUT, _LONGEST_TIMEOUT, _IMPATIENT_TIMEOUT = 3.0, 60.0, 10.0
+_REPLICATION_LOOK_SECONDS, _LAST_LOOK_SECONDS, _LAST_LOOKS = 1.0, 0.25, 20
 _USABLE_SHARE_OF_MEMORY = 0.8
 COLLECTOR = "collector"
 
-
-class _Committed(NamedTuple):
-    number: int
-    time: float
-    repairs: list[Operation]
-    """What saves its attempts again."""
+log = logging.getLogger("fanfold")
 
 
 class Offer(NamedTuple):
@@ -63,112 +57,125 @@ class RedisStore(Store):
 
     def __init__(self, url: str, namespace: str) -> None:
         super().__init__()
-        try:
-            self._redis = Redis.from_url(url, retry=Retry(NoBackoff(), 0), socket_timeout=None, socket_keepalive=True)
-        except ValueError:
-            raise InputError("FANFOLD_REDIS_URL is not a Redis URL. It should look like redis://HOST:6379/0.") from None
-        address = self._redis.connection_pool.connection_kwargs
-        self.place = f"Redis at {address.get('path') or address.get('host', 'localhost')}"
-        self.place += "" if "path" in address else f":{address.get('port', 6379)}"
+        self.primary = Primary(url)
+        self.place = self.primary.place
         self._prefix = f"{namespace}:"
         # Channels are shared by all the databases of a server.
-        self._channel = f"{namespace}:news:{address.get('db', 0)}"
+        self._channel = f"{namespace}:news:{self.primary.options.get('db', 0)}"
         folder = resources.files(__name__)
-        source = "\n".join(folder.joinpath(f"{name}.lua").read_text(encoding="utf-8") for name in _SCRIPTS)
-        self._script = self._redis.register_script(source)
+        self._script = "\n".join(folder.joinpath(f"{name}.lua").read_text(encoding="utf-8") for name in _SCRIPTS)
+        self._script_name = hashlib.sha1(self._script.encode(), usedforsecurity=False).hexdigest()
         self._pack = msgpack.Packer(use_bin_type=False, strict_types=True, default=_for_lua).pack
         self._writer = secrets.token_hex(8)
-        self._number = 0
-        self._recent: deque[_Committed] = deque()
-        self._repairs: list[Operation] = []
+        self._history = History()
+        self._replication = Replication()
         self._leases: set[str] = set()
         self._timeout = _FIRST_TIMEOUT
         self._subscription: asyncio.Task[None] | None = None
+        self._releasing: asyncio.Task[None] | None = None
 
-    @contextlib.contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (redis_errors.AuthenticationError, redis_errors.NoPermissionError) as error:
-            raise StoreError(f"{self.place} refused the login: {error} Check FANFOLD_REDIS_URL.") from None
-        except (
-            redis_errors.ConnectionError,
-            redis_errors.TimeoutError,
-            redis_errors.InvalidResponse,
-            OSError,
-        ) as error:
-            raise Unavailable(f"Cannot reach {self.place}: {str(error).rstrip('.') or 'no answer'}.") from None
-        except redis_errors.ResponseError as error:
-            if isinstance(error, redis_errors.ReadOnlyError) or any(word in str(error) for word in _AWAY):
-                raise Unavailable(f"{self.place} takes no writes: {str(error).rstrip('.')}.") from None
-            raise StoreError(f"{self.place} refused a command: {error}") from error
+    async def _ask(self, command: Callable[[Redis], Awaitable[Any]]) -> Any:
+        if not self.patient and self.primary.is_found:
+            # A failover since the last command is no reason to fail this one.
+            with contextlib.suppress(Gone):
+                return await self._ask_once(command)
+        return await self._ask_once(command)
 
-    async def _ask(self, command: Awaitable[Any]) -> Any:
-        with self._translating_errors():
+    async def _ask_once(self, command: Callable[[Redis], Awaitable[Any]]) -> Any:
+        async with self.primary.connected(CONNECT_SECONDS if self.patient else _IMPATIENT_TIMEOUT) as redis:
             try:
-                async with asyncio.timeout(self._timeout if self.patient else _LONGEST_TIMEOUT / 4):
-                    answer = await command
+                async with asyncio.timeout(self._timeout if self.patient else _IMPATIENT_TIMEOUT):
+                    return await command(redis)
             except TimeoutError:
                 # The connection may have gone silent, or the commit may be large and the line slow.
                 self._timeout = min(self._timeout * 2, _LONGEST_TIMEOUT)
                 raise
-        self._timeout = _FIRST_TIMEOUT
-        return answer
 
-    async def _call(self, operations: list[Operation], writer: str, number: int) -> list[Any] | int:
-        """The results, or the number of the last commit that Redis knows of if it has forgotten later ones."""
+    async def _call(self, operations: list[Operation], writer: str) -> list[Any] | int:
+        """The results, or the number of this writer's last commit if that is not the one expected."""
         packed = self._pack([[name, arguments, name in READS] for name, arguments in operations])
-        state, answer = await self._ask(self._script(args=[self._prefix, writer, number, packed, self._channel]))
+        # A view is sent as it is, where bytes would first be copied into the command.
+        arguments = (
+            self._prefix,
+            writer,
+            self._history.number,
+            memoryview(packed),
+            self._channel,
+            self._history.previous,
+        )
+
+        async def run_script(redis: Any) -> Any:
+            try:
+                return await redis.evalsha(self._script_name, 0, *arguments)
+            except NoScriptError:
+                return await redis.eval(self._script, 0, *arguments)
+
+        state, answer = await self._ask(run_script)
+        self._timeout = _FIRST_TIMEOUT
         if state == b"format":
             raise newer_format(self.place, answer) if answer > FORMAT_VERSION else OlderFormat()
-        if state == b"behind":
+        if state == b"elsewhere":
             return int(answer)
         return list(map(_as_result, operations, msgpack.unpackb(answer, raw=True)))
 
     async def _commit(self, operations: list[Operation]) -> list[Any]:
+        history = self._history
         while True:
-            group = self._repairs or operations
+            group = history.next_repairs() or operations
             reads_only = all(operation.name in READS for operation in group)
             try:
-                answer = await self._call(group, "" if reads_only else self._writer, self._number + 1)
+                answer = await self._call(group, "" if reads_only else self._writer)
             except StoreError as error:
                 if not (self.patient and isinstance(error, Unavailable)):
-                    # This commit is abandoned but may have happened, so its number must not be used for another.
-                    self._writer, self._number, self._repairs = secrets.token_hex(8), 0, []
-                    self._recent.clear()
+                    history.abandon()
                 raise
             if not isinstance(answer, list):
-                self._plan_repairs(answer)
-                continue
-            if not reads_only:
-                self._remember(group, answer)
-            if group is operations:
+                self.losses += history.go_on_from(answer, self._leases)
+            elif group is not operations:
+                history.repaired()
+            else:
+                if not reads_only:
+                    history.add(operations, answer)
+                if history and not self._releasing:
+                    self._releasing = asyncio.create_task(self._release_history())
                 return answer
-            self._repairs = []
 
-    def _remember(self, operations: list[Operation], results: list[Any]) -> None:
-        self._number += 1
-        now = time.monotonic()
-        repairs = []
-        for operation, result in zip(operations, results, strict=True):
-            name, arguments = operation
-            if name == "begin_attempt" and isinstance(result, list) and result[0] == Verdict.ADMITTED:
-                repairs.append(Operation("relist_attempt", arguments))
-            elif name in ("settle_attempt", "relist_attempt"):
-                repairs.append(operation)
-        if repairs:
-            self._recent.append(_Committed(self._number, now, repairs))
-        while self._recent and self._recent[0].time < now - _REPEATABLE_SECONDS:
-            self._recent.popleft()
+    async def _info(self, *section: str) -> dict[str, Any]:
+        """Empty if the user may not ask."""
+        try:
+            return dict(await self._ask(lambda redis: redis.info(*section)))
+        except Forbidden:
+            return {}
 
-    def _plan_repairs(self, last_known: int) -> None:
-        """Save again the usage and replies that Redis lost. Rows are then run again from their journals."""
-        # A row may rely on a map or an ask that is now forgotten, so it must write nothing more under its claim.
-        repairs = [Operation("void_claims", {"runner": runner}) for runner in self._leases]
-        repairs += [each for committed in self._recent if committed.number > last_known for each in committed.repairs]
-        self._recent = deque(committed for committed in self._recent if committed.number <= last_known)
-        self._repairs, self._number = repairs + self._repairs, last_known
-        self.losses += 1
+    async def _look_at_replicas(self) -> bool:
+        """Gives whether Redis has said how far they are."""
+        number = self._history.previous
+        if info := await self._info("replication"):
+            self._history.release(self._replication.safe_number(number, info))
+        return bool(info)
+
+    async def _release_history(self) -> None:
+        while True:
+            await asyncio.sleep(_REPLICATION_LOOK_SECONDS)
+            with contextlib.suppress(StoreError):
+                if self._history and not await self._look_at_replicas():
+                    return
+
+    async def _await_replicas(self) -> None:
+        """Once this process has ended, nobody can repair what it wrote."""
+        replication = self._replication
+        for _ in range(_LAST_LOOKS):
+            if not await self._look_at_replicas():
+                return
+            self._history.release(replication.replicated)
+            if not self._history or replication.is_missing_replicas:
+                break
+            await asyncio.sleep(_LAST_LOOK_SECONDS)
+        self._warn_of_unsafe("A replica lacks the last %s calls. If it is promoted now, they are lost uncounted.")
+
+    def _warn_of_unsafe(self, message: str) -> None:
+        if count := self._history.unsafe_attempts:
+            log.warning(message, f"{count:,}")
 
     async def take_lease(self, runner: str, seconds: float, report: bytes) -> None:
         self._leases.add(runner)
@@ -180,7 +187,9 @@ class RedisStore(Store):
 
     async def warnings(self) -> list[str]:
         await super().warnings()
-        info = await self._ask(self._redis.info())
+        if not (info := await self._info()):
+            unseen = "whether jobs fit, whether keys may be evicted, or how far its replicas are"
+            return [f"{self.place} forbids this user INFO, so fanfold cannot see {unseen}. Add +info to its ACL."]
         found = []
         if info.get("maxmemory") and (policy := info.get("maxmemory_policy")) != "noeviction":
             found.append(f"{self.place} may evict keys ({policy}) and so lose jobs. Set maxmemory-policy noeviction.")
@@ -189,7 +198,7 @@ class RedisStore(Store):
         return found
 
     async def room(self) -> int | None:
-        info = await self._ask(self._redis.info("memory"))
+        info = await self._info("memory")
         limit = info.get("maxmemory") or info.get("total_system_memory")
         return max(0, int(limit * _USABLE_SHARE_OF_MEMORY) - info["used_memory"]) if limit else None
 
@@ -213,12 +222,12 @@ class RedisStore(Store):
 
     async def _subscribe(self) -> None:
         while True:
-            with contextlib.suppress(StoreError), self._translating_errors():
-                async with self._redis.pubsub() as subscription:
+            with contextlib.suppress(StoreError):
+                async with self.primary.connected() as redis, redis.pubsub() as subscription:
                     await asyncio.wait_for(subscription.subscribe(self._channel), _FIRST_TIMEOUT)
                     # A second quiet spell, with the ping unanswered, means that the connection has gone silent.
                     quiet_spells = 0
-                    while quiet_spells < 2:
+                    while quiet_spells < 2 and self.primary.is_current(redis):
                         message = await subscription.get_message(timeout=_FIRST_TIMEOUT)
                         quiet_spells = 0 if message else quiet_spells + 1
                         if not message:
@@ -231,10 +240,14 @@ class RedisStore(Store):
 
     async def close(self) -> None:
         await super().close()
-        if self._subscription:
-            self._subscription.cancel()
-            await asyncio.wait([self._subscription], timeout=1)
-        if self._number and not self.outage:
+        for task in filter(None, (self._subscription, self._releasing)):
+            task.cancel()
+            await asyncio.wait([task], timeout=1)
+        if self.outage:
+            self._warn_of_unsafe("If Redis comes back without its last writes, up to %s calls are lost uncounted.")
+        elif self._history.previous:
             with contextlib.suppress(StoreError):
-                await self._ask(self._redis.delete(f"{self._prefix}receipt:{self._writer}"))
-        await self._redis.aclose()
+                if self._history:
+                    await self._await_replicas()
+                await self._ask(lambda redis: redis.delete(f"{self._prefix}receipt:{self._writer}"))
+        await self.primary.close()

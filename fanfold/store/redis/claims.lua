@@ -23,7 +23,7 @@ end
 
 function operations.claim_rows(a)
   local claimed = {}
-  if not call('ZSCORE', prefix .. 'leases', a.runner) then return claimed end
+  if not call('ZSCORE', prefix .. 'leases', a.runner) or is_being_repaired() then return claimed end
 
   local function hand_out(job, rows)
     local running, crashes = job_key(job.id, 'running'), job_key(job.id, 'crashes')

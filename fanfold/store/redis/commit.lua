@@ -1,5 +1,6 @@
 -- One group commit. ARGV: the key prefix, the writer ('' for a commit that only reads), its commit number, the packed
--- operations, each as {name, arguments, whether it only reads}, and the channel for news.
+-- operations, each as {name, arguments, whether it only reads}, the channel for news, and the number of the writer's
+-- previous commit.
 
 local RECEIPT_SECONDS = 7 * 86400
 local writer, number, group = ARGV[2], tonumber(ARGV[3]), unpacked(ARGV[4])
@@ -34,11 +35,15 @@ if format > FORMAT_VERSION or format < FORMAT_VERSION and writer ~= '' and group
 end
 
 local done_before
-if writer ~= '' then
+if writer == '' then
+  -- A demoted primary would answer for ever with what it last knew. There is no such key, so this writes nothing.
+  local refusal = redis.pcall('DEL', receipt_key)
+  if type(refusal) == 'table' and string.find(refusal.err, 'READONLY') then return refusal end
+else
   -- The receipt makes a commit safe to send again when its reply is lost, and shows when Redis has lost commits.
   local last = tonumber(call('HGET', receipt_key, 'number')) or 0
-  if last < number - 1 then return {'behind', last} end
-  if last >= number then
+  if last ~= number and last ~= tonumber(ARGV[6]) then return {'elsewhere', last} end
+  if last == number then
     done_before = unpacked(call('HGET', receipt_key, 'results'))
   else
     -- A full Redis refuses a script's first write only. Deleting is always allowed and counts as that write, so
@@ -67,7 +72,7 @@ end
 
 if writer ~= '' and not done_before then
   flush()
-  call('HSET', receipt_key, 'number', number, 'results', pack(receipt))
+  call('HSET', receipt_key, 'number', ARGV[3], 'results', pack(receipt))
   call('EXPIRE', receipt_key, RECEIPT_SECONDS)
 end
 return {'done', pack(results)}

@@ -16,6 +16,7 @@
 --   leases             zset    runner -> time at which its lease ends
 --   reports            hash    runner -> its latest report
 --   pulse, calm        string  when leases were last tended; until when none is reclaimed
+--   repairing          hash    runner -> when its lease ended as a loss of writes was found; expires
 --   attempts:RUNNER    hash    attempt in flight -> packed {job, top, model, reserve, permits}
 --   claimed:RUNNER     set     the jobs whose rows it has claimed
 --   gates              hash    key -> the packed gate
@@ -28,6 +29,7 @@
 --   job:ID             string  the packed job
 --   job:ID:definitions hash    map -> its workflow and shared arguments ("rows": the job's spec)
 --   job:ID:maps        hash    map -> packed {parent, first, size, generation, started, ended, failed}
+--   job:ID:reserved    zset    packed {map, size} -> its first row, for maps that Redis has lost
 --   job:ID:children    hash    row -> packed list of its maps
 --   job:ID:inputs      hash    row -> input
 --   job:ID:ready       list    packed {map, start, stop}, next first

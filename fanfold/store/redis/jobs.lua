@@ -5,7 +5,7 @@ local JOB_PARTS = {
   'definitions', 'maps', 'children', 'inputs', 'ready', 'running', 'waiting', 'outcomes', 'failed', 'crashes',
   'asks:tool', 'asks:batch', 'batched', 'unknown', 'tallies', 'counters:models', 'counters:timeline',
   'counters:causes', 'counters:steps', 'counters:' .. LASTING_COUNTS, 'counters:' .. PASSING_COUNTS, 'cached',
-  'records:examples', 'tables',
+  'records:examples', 'tables', 'reserved',
 }
 local JOB_NUMBERS = {
   'revision', 'generation', 'total', 'ok', 'failed', 'ready', 'running', 'next_row', 'in_flight', 'unknown', 'spent',
@@ -168,6 +168,7 @@ end
 
 function operations.put_record(a)
   if a.job_id ~= '' and not get_job(a.job_id) then return 0 end
+  if a.claim and not holder(a.claim) then return 0 end
   if a.replacing and operations.get_record(a) ~= a.replacing then return 0 end
   if a.job_id ~= '' then call('SADD', job_key(a.job_id, 'tables'), a.table) end
   local key = records_key(a.job_id, a.table)

@@ -119,7 +119,7 @@ end
 -- Save an entry without a claim: it replaces nothing, and is of no use to a row that has ended well.
 local function add_to_journal(job, row, path, entry)
   if call('HEXISTS', job_key(job.id, 'outcomes'), row) == 0 or call('ZSCORE', job_key(job.id, 'failed'), row) then
-    call('HSETNX', journal_key(job.id, row), path, entry)
+    return call('HSETNX', journal_key(job.id, row), path, entry)
   end
 end
 
@@ -213,8 +213,11 @@ function operations.open_map(a)
   if not job then return {} end
   local map = get_map(job, a.map_id)
   if not map then
-    map = create_map(job, a.map_id, a.claim.row, job.next_row, a.size)
-    job.next_row = job.next_row + a.size
+    local reserved, member = job_key(job.id, 'reserved'), pack({a.map_id, a.size})
+    local first = tonumber(call('ZSCORE', reserved, member))
+    if first then call('ZREM', reserved, member) end
+    map = create_map(job, a.map_id, a.claim.row, first or job.next_row, a.size)
+    job.next_row, job.free_from = job.next_row + (first and 0 or a.size), nil
     call('HSET', job_key(job.id, 'definitions'), a.map_id, a.body)
     local children = read_packed(job_key(job.id, 'children'), a.claim.row) or {}
     children[#children + 1] = a.map_id

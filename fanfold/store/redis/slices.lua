@@ -15,6 +15,7 @@ function operations.offer_slices(a)
     for _, id in ipairs(call('SRANDMEMBER', prefix .. 'running', 100)) do pause_if_full(get_job(id)) end
     return {sizes, 0, 0}
   end
+  if is_being_repaired() then return {sizes, 0, 0} end
   for _, slice in entries(key) do queued = queued + unpacked(slice)[1] end
   local rows = tonumber(call('GET', prefix .. 'claimable')) or 0
   local count = math.min(rows, window.most_queued) - queued

@@ -8,7 +8,7 @@ from typing import Any
 from fanfold.store.sqlite import rows
 from fanfold.store.sqlite.gates import free_permits
 from fanfold.store.sqlite.transaction import Transaction, operation
-from fanfold.store.types import CLOSING_ROW, PASSING_COUNTS, ROWS_MAP, Terms
+from fanfold.store.types import CLOSING_ROW, PASSING_COUNTS, ROWS_MAP, Claim, Terms
 
 _LARGE_TABLES = ("inputs", "outcomes", "journal", "asks")
 _SMALL_TABLES = (
@@ -160,7 +160,17 @@ def get_record(tx: Transaction, job_id: str, table: str, key: str) -> Any:
 
 
 @operation
-def put_record(tx: Transaction, job_id: str, table: str, key: str, value: bytes, replacing: bytes | None) -> int:
+def put_record(
+    tx: Transaction,
+    job_id: str,
+    table: str,
+    key: str,
+    value: bytes,
+    replacing: bytes | None,
+    claim: Claim | None = None,
+) -> int:
+    if claim and tx.holder(claim) is None:
+        return 0
     if (job_id and not tx.job(job_id)) or (replacing is not None and get_record(tx, job_id, table, key) != replacing):
         return 0
     if value:

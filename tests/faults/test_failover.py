@@ -1,0 +1,85 @@
+"""A primary that is replaced by its replica, under jobs with steps."""
+
+import time
+
+import pytest
+
+from tests.faults.chaos_jobs import CALL_USAGE, Job
+from tests.faults.replicated import BehindOneAddress, WithSentinels, await_heartbeats
+from tests.faults.support import submit
+from tests.harness import Site, eventually
+
+SLOTS, LEASE = 8, 10
+full = pytest.mark.full
+
+
+def stock_sentinels(folder):
+    return WithSentinels(folder, hurried=False, down_after=2000)
+
+
+@pytest.mark.parametrize(
+    ("setup", "fault", "seconds_behind"),
+    [
+        (BehindOneAddress, "switch_over", 0),
+        (WithSentinels, "kill_primary", 1),
+        pytest.param(BehindOneAddress, "kill_primary", 0, marks=full),
+        pytest.param(BehindOneAddress, "kill_primary", 10, marks=full),
+        pytest.param(stock_sentinels, "switch_over", 0, marks=full),
+        pytest.param(stock_sentinels, "kill_primary", 10, marks=full),
+    ],
+)
+def test_jobs_end_whole_with_an_exact_bill_through_a_failover(tmp_path, provider, setup, fault, seconds_behind):
+    with setup(tmp_path) as pair, Site(tmp_path, provider, pair) as site:
+        workers, client = site.start_workers(2, concurrency=SLOTS), site.client()
+        provider.reset(delay=(0.01, 0.05), usage=CALL_USAGE)
+        provider.hold(after=20)
+        jobs = [Job(client, workflow, 1) for workflow in ("steps", "shared", "concat")]
+        waiting = site.start("wait", jobs[0].handle.id, "--json")
+        provider.wait_for(held=1)
+        pair.catch_up()
+        if seconds_behind:
+            pair.hold_replica()
+        before = provider.bill().requests
+        provider.release()
+        provider.hold(after=170)
+        provider.wait_for(requests=before + 170, held=1)
+        time.sleep(seconds_behind)
+        provider.release(SLOTS)
+
+        getattr(pair, fault)()
+        seconds = await_heartbeats(site, workers, LEASE)
+        provider.release()
+
+        assert waiting.wait(0).json["status"] == "succeeded"
+        for job in jobs:
+            assert job.finish() == 0
+            job.check_rows()
+            job.await_exact_bill(provider)
+        repeats = provider.bill().paid_repeats
+        print(f"Workers moved in {seconds:.1f} s. Of {provider.bill().billed} calls, {repeats} were paid repeats.")
+        assert repeats <= 2 * SLOTS
+        if seconds_behind:
+            assert any("is saved again" in worker.stderr for worker in workers)
+
+        # Every worker takes slices from the new primary, where their chords are counted.
+        pair.client.config_resetstat()
+        provider.hold()
+        later = submit(client, range(1000, 1060))
+        for worker in workers:
+            provider.wait_for(held=SLOTS, key=worker.key)
+        provider.release()
+        assert later.wait().rows.ok == 60
+        eventually(lambda: "cmdstat_exec" in pair.client.info("commandstats"))
+        assert not any("Traceback" in process.stderr for process in (*workers, waiting))
+
+
+def test_a_worker_that_stops_says_what_its_replica_lacks(tmp_path, provider):
+    with WithSentinels(tmp_path) as pair, Site(tmp_path, provider, pair) as site:
+        worker, client = site.worker(), site.client()
+        submit(client, 3).wait()
+        assert "lacks" not in worker.signal().wait(0).stderr
+
+        worker = site.worker()
+        pair.hold_replica()
+        submit(client, range(3, 8)).wait()
+        assert "A replica lacks the last 5 calls" in worker.signal().wait(0).stderr
