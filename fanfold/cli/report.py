@@ -41,6 +41,9 @@ def describe(status: JobStatus) -> str:
         parts = ", ".join(f"{kind} ({count:,})" for kind, count in status.unread["parts"].items())
         rows_hit = f"{status.unread['rows']:,} row{'s' * (status.unread['rows'] > 1)}"
         lines.append(f"Not read, in {rows_hit}: {parts}. Each result lists its own under `unread`.")
+    if status.quotes:
+        counts = ", ".join(f"{count:,} {match}" for match, count in status.quotes.items())
+        lines.append(f"Quotes: {counts}." + " A missing one is not in its text." * bool(status.quotes["missing"]))
     causes = [cause for cause in status.errors if cause["row"] is not None]
     lines += [
         f"Failed ({cause['kind']}): {cause['count']:,}, such as row {cause['row']}: {cause['message']}"

@@ -19,6 +19,7 @@ from fanfold.engine.host.outcome import Outcome
 from fanfold.engine.run.regrouping import find_regroup
 from fanfold.prompts.elements import as_text
 from fanfold.steps.outline import Outline, stage_name
+from fanfold.steps.quotes import under
 from fanfold.steps.records import Bundle, Record
 from fanfold.store.interface import Store
 from fanfold.store.types import JobRecord, Tally
@@ -60,6 +61,8 @@ class RowResult:
     """In a job with `steps`, the one at which it failed."""
     duplicate_of: Any = None
     """With `dedupe`, the id of the record whose query it shares."""
+    quotes: list[dict[str, Any]] = field(default_factory=list)
+    """`{"path", "match", "start", "end", "page"}` for each quote in `data`."""
 
     def to_json(self, keep: Sequence[str] = ()) -> dict[str, Any]:
         """With the columns `keep` of its input."""
@@ -72,6 +75,8 @@ class RowResult:
         line |= {key: value for key, value in named.items() if value is not None}
         if self.partial_output:
             line["partialOutput"] = self.partial_output
+        if self.quotes:
+            line["quotes"] = self.quotes
         if self.unread:
             line["unread"] = self.unread
         line["consumedUsage"] = self.consumed_usage.to_json()
@@ -99,6 +104,7 @@ def _answered(result_id: Any, line: Mapping[str, Any], data: Any) -> RowResult:
         line.get("model"),
         line.get("duplicateOf"),
     )
+    result.quotes = line.get("quotes") or []
     return result
 
 
@@ -109,7 +115,7 @@ def _failed(result_id: Any, error: RowError, step: str | None) -> RowResult:
 def _of_record(record: Record, bundle: Bundle) -> RowResult:
     if record.failure:
         result = _failed(record.id, record.failure[1], record.failure[0])
-        result.data = to_json_value(record.added) or None
+        result.data, result.quotes = to_json_value(record.added) or None, record.line.get("quotes") or []
     else:
         result = _answered(record.id, record.line, record.added or None)
     result.unread = bundle.unread
@@ -244,6 +250,7 @@ class Results:
             if results:
                 row.id, row.data = str(results[0].id).rpartition("#")[0], [each.data for each in results]
                 row.output = "\n".join(each.output for each in results if each.output)
+                row.quotes = [quote for at, each in enumerate(results) for quote in under(f"[{at}]", each.quotes)]
                 for failed in [each for each in results if each.error][:1]:
                     row.status, row.error, row.step = "failed", failed.error, failed.step
             rows.append(row)

@@ -19,6 +19,7 @@ from fanfold.core.values import to_json_value
 from fanfold.engine.attempts.batches import open_batches
 from fanfold.engine.host.outcome import Outcome
 from fanfold.steps.documents import count_unread
+from fanfold.steps.quotes import count_quotes
 from fanfold.store.interface import Store
 from fanfold.store.types import CLOSING_ROW, FINISHED, NO_BUDGET, JobRecord
 
@@ -60,6 +61,8 @@ class JobStatus:
     unread: dict[str, Any] = field(default_factory=dict)
     """If documents held more than the model was given: how many `rows`, and their `parts` by kind."""
     steps: list[StepStatus] = field(default_factory=list)
+    quotes: dict[str, int] = field(default_factory=dict)
+    """If its answers have quotes: how many are `exact`, `close` and `missing`."""
 
     @property
     def has_failures(self) -> bool:
@@ -89,6 +92,7 @@ class JobStatus:
             "steps": [step.to_json() for step in self.steps],
             "metadata": self.metadata,
             **({"unread": self.unread} if self.unread else {}),
+            **({"quotes": self.quotes} if self.quotes else {}),
         }
 
 
@@ -150,7 +154,8 @@ async def read_status(store: Store, job_id: str, *, with_result: bool = True) ->
             "priority": controls.priority,
         },
     )
-    status.unread = await count_unread(store, job_id) if with_result else {}
+    if with_result:
+        status.unread, status.quotes = await asyncio.gather(count_unread(store, job_id), count_quotes(store, job_id))
     if record.failed or outline.last_stage:
         status.errors = [{**codec.decode(example), "count": count} for _, count, example in await store.causes(job_id)]
     if record.status in ("succeeded", "failed") and (with_result or record.status == "failed"):

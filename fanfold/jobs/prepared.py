@@ -17,6 +17,7 @@ from fanfold.jobs.row_context import RowContexts
 from fanfold.prompts.elements import as_text
 from fanfold.steps.base import Shown
 from fanfold.steps.fields import find_key, no_such_field
+from fanfold.steps.quotes import Quoted
 from fanfold.steps.records import Record
 from fanfold.steps.shape import Shape
 from fanfold.workflows.base import BUILT_IN, built_in
@@ -44,6 +45,7 @@ class PreparedJob(ABC):
     def __init__(self, spec: Mapping[str, Any]) -> None:
         self.spec = spec
         self.setups: list[Setup[Any]] = []
+        self.quoted: Quoted | None = None
         self._by: str | None = spec.get("reduce", {}).get("by")
 
     def to_json(self) -> Mapping[str, Any]:
@@ -113,6 +115,9 @@ class _BuiltInJob(PreparedJob):
         self._contexts = RowContexts(spec, self._workflow, setup)
         self.setup = dataclasses.replace(setup, module=self._contexts.module)
         self.setups.append(self.setup)
+        if (last := setup.combine or self.setup).has_quotes:
+            is_for_each_chunk = spec["workflow"] == "concat" and not (setup.combine or setup.many)
+            self.quoted = Quoted(last.prompt().fixed_schema, setup.options.separator if is_for_each_chunk else None)
 
     def _check(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> None:
         self._contexts.check(row_id, fields, is_document=is_document)

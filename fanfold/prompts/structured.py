@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
@@ -47,8 +47,23 @@ def _types(schema: dict[str, Any]) -> list[str]:
     return types if isinstance(types, list) else [types]
 
 
+def _without_quote_format(schema: Any) -> Any:
+    if isinstance(schema, dict):
+        return {key: _without_quote_format(part) for key, part in schema.items() if (key, part) != ("format", "quote")}
+    return list(map(_without_quote_format, schema)) if isinstance(schema, list) else schema
+
+
 class Expectation(ABC):
     schema: dict[str, Any]
+
+    @cached_property
+    def has_quotes(self) -> bool:
+        return b'"format":"quote"' in orjson.dumps(self.schema, default=dict)
+
+    @cached_property
+    def provider_schema(self) -> dict[str, Any]:
+        """Only fanfold knows the format `quote`, and some servers refuse a format that they do not know."""
+        return _without_quote_format(self.schema) if self.has_quotes else self.schema
 
     @abstractmethod
     def check(self, value: Any) -> Any:

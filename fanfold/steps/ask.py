@@ -8,6 +8,7 @@ from typing import Any
 from fanfold.core import codec
 from fanfold.engine.run.context import Run
 from fanfold.steps.base import Shown, Step
+from fanfold.steps.quotes import apart_from, place_quotes, under
 from fanfold.steps.records import Record
 from fanfold.steps.shape import Shape
 
@@ -45,10 +46,22 @@ class Ask(Step):
         # Later steps must see what they would have, had the record been stored in between.
         data = codec.decode(codec.encode(result["data"])) if "data" in result else result["output"]
         line = {key: value for key, value in result.items() if key not in ("data", "metadata", "responseUsage")}
-        return [record.adding(data if isinstance(data, dict) else {self.name: data}, **line)]
+        fields = data if isinstance(data, dict) else {self.name: data}
+        if "quotes" in line or "quotes" in record.line:
+            own = line.get("quotes", []) if fields is data else under(self.name, line.get("quotes", ()))
+            line["quotes"] = apart_from(fields, record.line.get("quotes", ())) + own
+        return [record.adding(fields, **line)]
+
+    async def finish(self, run: Run, record: Record, result: Mapping[str, Any]) -> Sequence[Record]:
+        """Records may share an answer, but each has its own text for the quotes."""
+        result = await place_quotes(run, self.asker.quoted, record, result)
+        given = self.take(record, result)
+        for each in given:
+            each.placed = result.get("quotes", ())
+        return given
 
     async def apply(self, run: Run, record: Record) -> Sequence[Record]:
-        return self.take(record, await self.answer(run, record))
+        return await self.finish(run, record, await self.answer(run, record))
 
 
 STEP = Ask

@@ -13,6 +13,7 @@ from fanfold.engine.run.context import Run
 from fanfold.engine.run.maps import StoredOutcomes
 from fanfold.engine.run.query import QueryDefaults
 from fanfold.steps.fields import find_key
+from fanfold.steps.quotes import Quoted
 from fanfold.steps.records import Bundle, Record
 from fanfold.steps.shape import Shape
 
@@ -29,6 +30,8 @@ class Shown(NamedTuple):
 
 class Asker(Protocol):
     """A one-step job or a graph, made ready."""
+
+    quoted: Quoted | None
 
     def reshape(self, shape: Shape) -> Mapping[str, Any] | None:
         """Say which fields it needs. Gives the schema of its `data`, or None if that may be anything."""

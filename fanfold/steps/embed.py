@@ -59,7 +59,7 @@ class Embed(Pool):
         answer = await run.query(Request([], embed=list(map(self._text, records))), name="embed")
         return [{EMBEDDING: vector, "model": answer.model} for vector in answer.reply.embeddings]
 
-    def take(self, record: Record, result: Mapping[str, Any]) -> Sequence[Record]:
+    async def finish(self, run: Run, record: Record, result: Mapping[str, Any]) -> Sequence[Record]:
         return [record.adding({EMBEDDING: result[EMBEDDING]}, model=record.line.get("model") or result["model"])]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 import orjson
 
@@ -12,6 +13,7 @@ from fanfold.engine.run.context import Run
 from fanfold.prompts.elements import as_text
 from fanfold.steps.base import Step, value_of
 from fanfold.steps.fields import find_key
+from fanfold.steps.quotes import apart_from, by_element, under
 from fanfold.steps.records import Record
 from fanfold.steps.shape import Shape
 
@@ -47,13 +49,24 @@ class Explode(Step):
             raise RowError(f"{name} has {len(elements):,} elements, past the limit of {MOST_ELEMENTS:,}.", kind="limit")
         key = find_key(record.added, name) or name
         rest = {field: value for field, value in record.added.items() if field != key}
+        quotes = record.line.get("quotes", ())
+        others, own = apart_from([key], quotes), by_element(key, quotes)
+
+        def line(index: int, element: Any) -> dict[str, Any]:
+            shown = record.line | {"output": as_text(element)}
+            if quotes and isinstance(element, dict):
+                shown["quotes"] = apart_from(element, others) + own.get(index, [])
+            elif quotes:
+                shown["quotes"] = others + under(key, own.get(index, ()))
+            return shown
+
         return [
             Record(
                 f"{record.id}#{index}",
                 record.origin,
                 rest | (element if isinstance(element, dict) else {key: element}),
                 (*record.place, index),
-                record.line | {"output": as_text(element)},
+                line(index, element),
             )
             for index, element in enumerate(elements)
         ]

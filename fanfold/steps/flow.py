@@ -12,6 +12,7 @@ from fanfold.engine.host.outcome import as_row_error
 from fanfold.engine.run.context import Run
 from fanfold.steps.base import CrossStep, Step
 from fanfold.steps.pooling import AlreadyCounted
+from fanfold.steps.quotes import Quote
 from fanfold.steps.records import Record
 from fanfold.steps.reduce import Reduce
 
@@ -29,6 +30,7 @@ class Flow:
         self.counts: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
         self.failed: list[Record] = []
         """Those that have failed here."""
+        self.quotes: list[Quote] = []
 
     async def carry(self, records: Sequence[Record], start: int = 0) -> list[Record]:
         """Gives what is left of them, in order."""
@@ -54,6 +56,8 @@ class Flow:
                 return [self._with_brief(self.fail_at(record, step, as_row_error(error)))]
             counts[OUT] += len(given)
             counts[DROPPED] += not given
+            if given and given[0] is not record:
+                self.quotes += given[0].placed
             if step is not self._steps[-1]:
                 self.earlier[step.name] += given
             if len(given) != 1:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import orjson
@@ -10,10 +12,13 @@ import orjson
 from fanfold.core.errors import InvalidReply, QueryError
 from fanfold.core.messages import Message, Reply
 from fanfold.engine.run.context import Run
+from fanfold.engine.run.query import Answer
 from fanfold.prompts.elements import as_text, content_text
+from fanfold.prompts.quote_fields import HOW_TO_QUOTE
 from fanfold.prompts.render import SPLIT_FROM_CHARACTERS, render_messages
 from fanfold.prompts.structured import Expectation, expect
 from fanfold.steps.pooling import Result
+from fanfold.workflows.quoting import with_better_quotes
 from fanfold.workflows.setup import Setup, output_of
 
 MOST_PACKED_TOKENS = 16_000
@@ -94,13 +99,35 @@ async def ask_packed(run: Run, setup: Setup[Any], contexts: Sequence[Mapping[str
     lines = ",\n".join(f'"{key}": {as_text([item])[1:-1]}' for key, item in zip(keys, items, strict=True))
     task = _TASK.format(count=len(keys), fields=_FIELDS * has_fields, items=f"{{\n{lines}\n}}")
     task += f" Each answer must match this JSON Schema: {as_text(expected.schema)}" if expected else ""
+    task += f" {HOW_TO_QUOTE}" if setup.has_quotes else ""
     # One bad answer must not cost the others theirs, so any object will do here.
     schema = object_of(keys, expected.schema if expected else {"type": "string"})
     returns = OneTry(schema, expect({"type": "object"}).parse)
     answer = await run.query(followed_by(_cacheable(messages), task), name="pack", returns=returns, check=_no_tools)
-    return [
+    results = [
         _result(run, setup, expected, answer.data[key], answer.model) if key in answer.data else None for key in keys
     ]
+    if not setup.has_quotes:
+        return results
+    return await asyncio.gather(*map(partial(_with_better_quotes, run, setup), keys, contexts, results))
+
+
+async def _with_better_quotes(
+    run: Run, setup: Setup[Any], key: str, context: Mapping[str, Any], result: Result | None
+) -> Result | None:
+    """A record is asked alone about its missing quotes."""
+    if result is None:
+        return None
+    compiled = setup.compile(setup.prompt(), context)
+
+    def ask(more: Sequence[Message]) -> Awaitable[Answer]:
+        messages = [*render_messages(compiled), *more]
+        return run.query(messages, name=f"{key} quotes", returns=setup.expectation(compiled.schema))
+
+    better = await with_better_quotes(run, compiled.schema, result["output"], result["data"], context, (), ask)
+    if better is None:
+        return result
+    return {"output": output_of(better.content, better.data), "data": better.data, "model": better.model}
 
 
 def _cacheable(messages: list[Message]) -> list[Message]:

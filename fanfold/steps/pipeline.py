@@ -23,6 +23,7 @@ from fanfold.steps.documents import read_document
 from fanfold.steps.flow import IN, Flow
 from fanfold.steps.outline import ROWS, Outline, stage_name, steps_of
 from fanfold.steps.pooled_ask import PooledAsk
+from fanfold.steps.quotes import counted
 from fanfold.steps.records import Bundle, Origin, Record
 from fanfold.steps.reduce import Reduce
 from fanfold.steps.shape import Shape
@@ -90,7 +91,9 @@ class Pipeline:
             fallback = self.spec.get("fallback")
             scope = run.assigned("", Assignment(fallback=fallback)) if fallback else run
             bundle.records = list(await self.steps[0].apply(scope, record))
-            return Outcome(record.id, self._plain_value(bundle))
+            counts = counted(bundle.records[0].placed)
+            progress = Progress(counts, is_lasting=True) if counts else None
+            return Outcome(record.id, self._plain_value(bundle), progress=progress)
         flow = self._flow(run, 0)
         flow.counts[self.steps[0].name][IN] += failure is not None
         bundle.records = await flow.carry([flow.fail_at(record, self.steps[0], failure) if failure else record])
@@ -142,7 +145,7 @@ class Pipeline:
 
     def _outcome(self, stage: int, bundle: Bundle, flow: Flow, *, had_failed: bool = False) -> Outcome:
         outline, failed = self.outline, flow.uncounted
-        counts = [Count(name, numbers) for name, numbers in flow.counts.items()]
+        counts = [Count(name, numbers) for name, numbers in flow.counts.items()] + counted(flow.quotes)
         if stage <= outline.last_row_stage and not had_failed:
             counts.append(
                 Count(ROWS, (int(stage == outline.last_row_stage and not flow.failed), int(bool(flow.failed))))

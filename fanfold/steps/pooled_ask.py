@@ -51,5 +51,5 @@ class PooledAsk(Pool):
         asker = self.ask.asker
         return await ask_packed(run, asker.setup, [asker.context(each, self.ask.shown(each)) for each in records])
 
-    def take(self, record: Record, result: Mapping[str, Any]) -> Sequence[Record]:
-        return self.ask.take(record, result)
+    async def finish(self, run: Run, record: Record, result: Mapping[str, Any]) -> Sequence[Record]:
+        return await self.ask.finish(run, record, result)

@@ -46,7 +46,7 @@ class Pool(Pooled):
     async def answer_all(self, run: Run, records: Sequence[Record]) -> Sequence[Result | RowError]: ...
 
     @abstractmethod
-    def take(self, record: Record, result: Mapping[str, Any]) -> Sequence[Record]: ...
+    async def finish(self, run: Run, record: Record, result: Mapping[str, Any]) -> Sequence[Record]: ...
 
     @property
     def _table(self) -> str:
@@ -127,4 +127,4 @@ class Pool(Pooled):
         if result is None:
             failure = RowError.from_json(error)
             raise AlreadyCounted(failure.message, kind=failure.kind, partial_output=failure.partial_output)
-        return self.take(record, result if first == record.id else result | {"duplicateOf": first})
+        return await self.finish(run, record, result if first == record.id else result | {"duplicateOf": first})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -34,6 +34,8 @@ class Record:
     """With the name of its step."""
     brief: Any = None
     """What the next step that looks across records plans by."""
+    placed: Sequence[dict[str, Any]] = ()
+    """The quotes of the step that has just given it, for counting. It is not stored."""
 
     @property
     def fields(self) -> dict[str, Any]:

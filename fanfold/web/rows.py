@@ -55,6 +55,7 @@ async def show_row(service: Served, job_id: str, position: int) -> Response:
         "data": row.data,
         "partialOutput": row.partial_output,
         "attempts": row.attempts,
+        "quotes": row.quotes,
         "cachedUsage": row.cached_usage.to_json(),
         "unknownAttempts": row.unknown_attempts,
         "metadata": to_json_value(row.metadata),

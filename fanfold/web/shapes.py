@@ -61,6 +61,8 @@ class Job(_Shape):
     steps: list[dict[str, Any]]
     """Each with its `name`, the records `in`, `out`, `dropped` and `failed`, its `consumedUsage` and `cost`."""
     metadata: dict[str, Any]
+    quotes: dict[str, int] | None = None
+    """If its answers have quotes: how many are `exact`, `close` and `missing`."""
 
 
 class NotedJob(Job):
@@ -123,6 +125,8 @@ class WholeRow(Row):
     partial_output: str
     attempts: list[str]
     """A line on each of the latest attempts."""
+    quotes: list[dict[str, Any]]
+    """For each quote in `data`: its `path`, its `match`, and its `start`, `end` and `page` in the row's text."""
     cached_usage: Usage
     unknown_attempts: int
     metadata: dict[str, Any]

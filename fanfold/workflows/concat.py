@@ -21,6 +21,9 @@ from fanfold.workflows.setup import Options, Setup, output_of
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
 
+READ_FROM = "readFrom"
+"""A key of the metadata while quotes are still to be placed: for each element of `data`, its part of the text."""
+
 
 class ConcatOptions(Options):
     batch_size: PositiveInt = 1
@@ -72,6 +75,16 @@ def _data(
     return data if setup.has_format or any(schema is not None for schema in schemas) else None
 
 
+def _read_from(portions: Sequence[Context], answers: Sequence[Any], elements: Sequence[Any]) -> list[Any]:
+    spans = {}
+    for portion, answer in zip(portions, answers, strict=True):
+        first, last = portion["chunks"][0], portion["chunks"][-1]
+        if isinstance(first.get("start"), int) and isinstance(last.get("start"), int):
+            span = [first["start"], last["start"] + len(last["content"])]
+            spans |= {id(each): span for each in ([answer] if elements is answers else answer)}
+    return [spans.get(id(each)) for each in elements]
+
+
 async def concat(run: Run, setup: Setup[ConcatOptions], context: Context) -> WorkflowResult:
     options, chunks = setup.options, context["chunks"]
     results = list(context.get("results") or ()) if context.get("processedCount") else []
@@ -96,13 +109,15 @@ async def concat(run: Run, setup: Setup[ConcatOptions], context: Context) -> Wor
             answer = await merge_tree(run.scope("combine"), combine, shared, notes, is_final=True)
         result = combine.result(run, answer, **metadata)
     else:
-        data = _data(run, question, portions, results, metadata)
+        data = answers = _data(run, question, portions, results, metadata)
         if data and setup.many:
             data = join_lists([portion["chunks"] for portion in portions], data)
             joined = json.dumps(data, ensure_ascii=False)
         elif data:
             joined = options.separator.join(map(output_of, results, data))
             data = data[0] if setup.combine else data
+        if answers and data and setup.has_quotes and not setup.combine:
+            metadata[READ_FROM] = _read_from(portions, answers, data)
         result = WorkflowResult(
             joined,
             data,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from fanfold.core.errors import MissingPlugin, suggest
+from fanfold.core.errors import InputError, MissingPlugin, suggest
 from fanfold.prompts import builtin
 from fanfold.prompts.expand import expand_for_job
 from fanfold.prompts.modules import Module, merge
@@ -48,7 +48,7 @@ def job_setup(spec: Mapping[str, Any], part: str = "workflow") -> Setup[Any]:
         variables = ["group"] if "by" in step else []
     validators = (step if part == "reduce" else spec).get("validators")
     expanded, sources = expand_for_job(module, spec.get("inputs", {}), variables)
-    return Setup(
+    setup = Setup(
         expanded,
         options,
         sources,
@@ -61,3 +61,6 @@ def job_setup(spec: Mapping[str, Any], part: str = "workflow") -> Setup[Any]:
         merge_tokens=step.get("tokens", DEFAULT_MERGE_TOKENS),
         origin=(spec, part),
     )
+    if part == "reduce" and setup.has_quotes:
+        raise InputError("a reduce has no one text in which to find a quote. Ask for it in an earlier step.")
+    return setup

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
@@ -17,8 +17,10 @@ from fanfold.prompts.compiler import CompiledPrompt, Prompt
 from fanfold.prompts.modules import Context, Module, ModuleLike, is_dynamic, merge, without
 from fanfold.prompts.output_format import Keys
 from fanfold.prompts.parser import TagsOrJson, parse_reply
+from fanfold.prompts.quote_fields import HOW_TO_QUOTE
 from fanfold.prompts.render import render_messages
 from fanfold.prompts.structured import Expectation, expect, with_nullable_fields
+from fanfold.workflows.quoting import with_better_quotes
 
 if TYPE_CHECKING:
     from fanfold.engine.run.context import Run
@@ -89,6 +91,12 @@ class Setup(Generic[OptionsT]):
         """
         return ("format", "schema") if any(map(is_dynamic, self.module.get("cue", ()))) else ANSWER_SECTIONS
 
+    @property
+    def has_quotes(self) -> bool:
+        """Whether it is a job's, and its answers have quotes."""
+        schema = self.prompt().fixed_schema if self.origin else None
+        return schema is not None and expect(schema).has_quotes
+
     def prompt(self, *added: Module, leave_out: tuple[str, ...] = ()) -> Prompt:
         """The user's module, less the sections in `leave_out`, followed by built-in modules. Made once for each choice.
 
@@ -142,15 +150,27 @@ class Setup(Generic[OptionsT]):
         returns = self.expectation(compiled.schema, partial=partial)
         if partial and returns:
             compiled.output += _NULLABLE_CUE
-        answer = await run.query(
-            [*render_messages(compiled), *history],
-            name=name,
-            role=role,
-            model=self.model,
-            options={**self.query, **(options or {})} if self.query else options,
-            returns=returns,
-            on_text=self.on_text,
-        )
+        # Only a job's record has a text to quote from.
+        quoted = returns.schema if returns and self.origin and returns.has_quotes else None
+        if quoted:
+            compiled.output += _QUOTE_CUE
+        messages = [*render_messages(compiled), *history]
+
+        def query(more: Sequence[Message] = ()) -> Awaitable[Answer]:
+            return run.query(
+                [*messages, *more],
+                name=f"{name} quotes" if more else name,
+                role=role,
+                model=self.model,
+                options={**self.query, **(options or {})} if self.query else options,
+                returns=returns,
+                on_text=self.on_text,
+            )
+
+        answer = await query()
+        if quoted and not answer.tool_calls:
+            better = await with_better_quotes(run, quoted, answer.content, answer.data, context, history, query)
+            answer = better or answer
         if answer.tool_calls and not allow_tool_calls:
             raise QueryError("The model called a tool, and this workflow runs none. Use tool-agent.", kind="tool-calls")
         return answer
@@ -177,6 +197,7 @@ class Setup(Generic[OptionsT]):
 
 
 _NULLABLE_CUE = Prompt(builtin.nullable_fields).compile({}).output
+_QUOTE_CUE = Prompt({"cue": [HOW_TO_QUOTE]}).compile({}).output
 
 
 def merging_module(own: ModuleLike, inherited: Module) -> Module:

@@ -467,7 +467,7 @@ def _expecting(returns: Any, check: Callable[[Reply], Any] | None) -> tuple[Mapp
         checked = check(reply) if check else None
         return data if checked is None else checked
 
-    return expected.schema, parse
+    return expected.provider_schema, parse
 
 
 def _as_step_error(error: Exception) -> RowError:
