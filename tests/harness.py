@@ -253,5 +253,5 @@ class Site:
 
 def clean_environment():
     # Without bytecode, each of the many processes would compile everything that it imports.
-    outside = ("FANFOLD_", "OPENAI_", "ANTHROPIC_", "CELERY_", "PYTHONDONTWRITEBYTECODE")
+    outside = ("FANFOLD_", "OPENAI_", "ANTHROPIC_", "CELERY_", "OTEL_", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(outside)}

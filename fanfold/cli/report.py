@@ -37,13 +37,7 @@ def describe(status: JobStatus) -> str:
         )
     if status.unknown_attempts:
         lines.append(f"Attempts that may have been billed but brought back no usage: {status.unknown_attempts:,}.")
-    if status.unread:
-        parts = ", ".join(f"{kind} ({count:,})" for kind, count in status.unread["parts"].items())
-        rows_hit = f"{status.unread['rows']:,} row{'s' * (status.unread['rows'] > 1)}"
-        lines.append(f"Not read, in {rows_hit}: {parts}. Each result lists its own under `unread`.")
-    if status.quotes:
-        counts = ", ".join(f"{count:,} {match}" for match, count in status.quotes.items())
-        lines.append(f"Quotes: {counts}." + " A missing one is not in its text." * bool(status.quotes["missing"]))
+    lines += _what_to_check(status)
     causes = [cause for cause in status.errors if cause["row"] is not None]
     lines += [
         f"Failed ({cause['kind']}): {cause['count']:,}, such as row {cause['row']}: {cause['message']}"
@@ -68,6 +62,18 @@ def describe(status: JobStatus) -> str:
     if status.status == "cancelled" and rows.ok + rows.failed:
         lines.append(f"For the rows that had ended: fanfold results {status.id} --out FILE")
     return "\n".join(lines)
+
+
+def _what_to_check(status: JobStatus) -> list[str]:
+    lines = []
+    if status.unread:
+        parts = ", ".join(f"{kind} ({count:,})" for kind, count in status.unread["parts"].items())
+        rows_hit = f"{status.unread['rows']:,} row{'s' * (status.unread['rows'] > 1)}"
+        lines.append(f"Not read, in {rows_hit}: {parts}. Each result lists its own under `unread`.")
+    if status.quotes:
+        counts = ", ".join(f"{count:,} {match}" for match, count in status.quotes.items())
+        lines.append(f"Quotes: {counts}." + " A missing one is not in its text." * bool(status.quotes["missing"]))
+    return lines
 
 
 def step_counts(step: StepStatus) -> str:

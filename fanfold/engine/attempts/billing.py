@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from fanfold.core.errors import DriverError, InputError
 from fanfold.core.messages import Reply
 from fanfold.core.usage import NO_USAGE
-from fanfold.drivers.base import Driver
+from fanfold.drivers.base import Call, Driver
 from fanfold.engine.host.host import Host
 from fanfold.store.operations import OperationFailed
 from fanfold.store.types import NO_BUDGET, UNPRICED, Attempt, Bill, Claim, Correction, JobRecord
@@ -54,6 +54,7 @@ async def settle(
     corrections: Sequence[Correction] = (),
     *,
     waits: bool = True,
+    call: Call | None = None,
 ) -> None:
     """Save and measure what an attempt brought. It has no `seconds` if it went in a batch.
 
@@ -72,3 +73,5 @@ async def settle(
     if is_new or seconds is not None:
         kind = "ok" if isinstance(result, Reply) else result.kind
         host.measures.count(driver.name, kind, seconds, bill.usage, max(bill.cost, 0))
+        if host.tracing:
+            host.tracing.attempt(claim.job, attempt, call, result, bill, seconds)

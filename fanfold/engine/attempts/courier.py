@@ -258,7 +258,8 @@ class Courier:
         if state.error:
             await self._fail(batch, state.error)
         elif state.ended:
-            await self._collect(batch)
+            with self._host.tracing.in_job(record) if self._host.tracing else contextlib.nullcontext():
+                await self._collect(batch)
 
     async def _collect(self, batch: Batch) -> None:
         driver, api = self._api(batch.job, batch.model)

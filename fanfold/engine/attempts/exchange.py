@@ -191,7 +191,9 @@ class Exchange:
         entry = query.received(reply)
         waits = not self.row.is_harmless or len(reply.content) > _LARGE_REPLY_CHARACTERS
         saved = query.path, entry, corrections
-        await settle(self.host, self.row.claim, self.attempt, driver, reply, seconds, *saved, waits=waits)
+        await settle(
+            self.host, self.row.claim, self.attempt, driver, reply, seconds, *saved, waits=waits, call=self.call
+        )
         self.row.saved(query.path, entry)
         return reply
 
@@ -242,6 +244,8 @@ class Exchange:
             self.server.answered(number)
             corrections = limiter.settled(self.passage, error.usage, error.limits)
         # Both before the slot is freed, so that the next query in line is not sent to the same end.
-        await settle(self.host, self.row.claim, self.attempt, driver, error, seconds, corrections=corrections)
+        await settle(
+            self.host, self.row.claim, self.attempt, driver, error, seconds, corrections=corrections, call=self.call
+        )
         if error.fault == "account":
             await job.pause(error.kind, str(error))

@@ -14,6 +14,7 @@ from fanfold.core import codec
 from fanfold.core.settings import Settings
 from fanfold.drivers.base import Driver
 from fanfold.engine.host.measures import Measures
+from fanfold.engine.host.tracing import open_tracing
 from fanfold.engine.host.waiting import Line, Slots
 from fanfold.store.interface import Store
 
@@ -39,6 +40,7 @@ class Host:
         """Whether the replies are stand-ins, so that no step may have an effect outside."""
         self.name = secrets.token_hex(6)
         self.measures = Measures()
+        self.tracing = None if self.rehearsing else open_tracing(direct=direct)
         self.stopping = False
         self.hosted: Collection[str] | None = None
         """The jobs that an embedded host serves. A worker serves all."""

@@ -70,6 +70,8 @@ class Runner(Host, ABC):
                 self.stopping = True
                 stop_listening()
                 await self._abandon()
+                if self.tracing:
+                    await self.tracing.flush()
 
     async def _abandon(self) -> None:
         if self.store.outage and (unsaved := self.store.unsaved_replies):
@@ -153,7 +155,10 @@ class Runner(Host, ABC):
         try:
             try:
                 if opened is not None:
-                    outcome = await self._run_with_care(row, opened, stored)
+                    work = self._run_with_care(row, opened, stored)
+                    outcome = await (
+                        self.tracing.row(row.job.record, row.claim, row.top, work) if self.tracing else work
+                    )
             except asyncio.CancelledError as error:
                 if not row.halted:
                     outcome = Outcome(_id_in(stored), error=as_row_error(error))
