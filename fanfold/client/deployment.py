@@ -16,6 +16,7 @@ from fanfold.client.status import live_runners
 from fanfold.core.settings import Settings
 from fanfold.engine.host.duties import turn
 from fanfold.store.interface import Store
+from fanfold.store.opening import as_configured
 from fanfold.store.types import JobRecord
 
 _FRESH_SECONDS = 1.0
@@ -27,10 +28,10 @@ def open_store(settings: Settings) -> Store:
     if settings.redis_url:
         from fanfold.store.redis import RedisStore
 
-        return RedisStore(settings.redis_url.get_secret_value(), settings.namespace)
+        return as_configured(RedisStore, settings)(settings.redis_url.get_secret_value(), settings.namespace)
     from fanfold.store.sqlite import SqliteStore
 
-    return SqliteStore(settings.home.expanduser())
+    return as_configured(SqliteStore, settings)(settings.home.expanduser())
 
 
 class Deployment:

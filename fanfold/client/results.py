@@ -165,7 +165,8 @@ class Results:
 
     def _results(self, stored: bytes, number: int) -> tuple[list[RowResult], int | None]:
         """Also the account of a group."""
-        outcome, outline = Outcome.decode(stored), self._outline
+        outcome = Outcome(None, error=codec.loss_of(stored)) if codec.is_lost(stored) else Outcome.decode(stored)
+        outline = self._outline
         if outline.is_plain and outcome.value:
             return [_answered(outcome.id, outcome.value, outcome.value.get("data"))], None
         if outcome.value is None:
@@ -189,11 +190,20 @@ class Results:
             ]
             pages = await asyncio.gather(*(self._store.tallies(self._job, each, each + 1) for each in accounts))
             tallies = [page[0] for page in pages]
+        if self._store.has_objects and self._outline.stages[number] <= self._outline.last_row_stage:
+            await self._name_lost(positions, found, read)
         for position, each, tally in zip(positions, read, tallies, strict=True):
             for at, result in enumerate(each[0] if each else ()):
                 result.position = position
                 _bill(result, Tally() if at else tally)
         return [each and each[0] for each in read]
+
+    async def _name_lost(self, positions: Sequence[int], found: list[bytes], read: Sequence[Any]) -> None:
+        """A lost outcome took its row's id along, but the input has it too."""
+        for at in [at for at, stored in enumerate(found) if codec.is_lost(stored)]:
+            [(stored, _)] = await self._store.load_rows(self._job, [positions[at]])
+            if stored and not codec.is_lost(stored):
+                read[at][0][0].id = codec.decode(stored)["id"]
 
     async def _stage_pages(self, number: int, *, with_inputs: bool) -> AsyncIterator[list[RowResult]]:
         first, size = await self._extent(self._outline.stages[number])
@@ -204,7 +214,11 @@ class Results:
             if with_inputs and self._outline.stages[number] <= self._outline.last_row_stage:
                 positions = list(dict.fromkeys(result.position for result in page))
                 loaded = zip(positions, await self._store.load_rows(self._job, positions), strict=True)
-                inputs = {position: codec.decode(stored)["fields"] for position, (stored, _) in loaded if stored}
+                inputs = {
+                    position: codec.decode(stored)["fields"]
+                    for position, (stored, _) in loaded
+                    if stored and not codec.is_lost(stored)
+                }
                 for result in page:
                     result.input = inputs.get(result.position)
             yield page
@@ -282,7 +296,7 @@ class Results:
                 groups |= failed | {each.partition("#")[0] for each in failed}
         first, size = await self._extent(outline.last_row_stage)
         found = await self._store.outcomes_at(self._job, [first + at for at in positions]) if groups and size else []
-        values = (Outcome.decode(stored).value if stored else None for stored in found)
+        values = (Outcome.decode(each).value if each and not codec.is_lost(each) else None for each in found)
         return {
             position
             for position, value in zip(positions, values, strict=False)

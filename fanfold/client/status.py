@@ -198,6 +198,9 @@ async def _waiting_for(store: Store, record: JobRecord, status: JobStatus) -> li
         runners = [runner for runner in runners if record.id in runner.get("jobs", [runner.get("job")])]
     waits: Counter[str] = sum((Counter(runner["waits"].get(record.id, {})) for runner in runners), Counter())
     reasons = [reason for reason, _ in waits.most_common()]
+    if away := next(filter(None, (runner.get("objectsAway") for runner in runners)), ""):
+        reasons.insert(0, "object store")
+        status.metadata["note"] = f"{away} The job goes on by itself when it is back."
     if record.batch_asks:
         reasons.append("provider batch")
         status.metadata["batches"] = [

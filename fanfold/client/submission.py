@@ -16,8 +16,6 @@ from fanfold.engine.host.plan import EMBEDDED_CONCURRENCY
 from fanfold.store.types import NO_BUDGET
 
 DEFAULT_MAX_FAILURE_RATE = 0.5
-# Redis's bookkeeping for a row, its usage, and an answer of a few hundred characters.
-_BYTES_PER_ROW = 700
 _LOST = "The store lost the job while its rows were being staged. Submit it again."
 
 
@@ -54,7 +52,7 @@ class Submission:
         await store.create_job(draft.id, draft.name, draft.plan.encode())
         async for page in draft.pages():
             first = draft.total - len(page)
-            size += sum(map(len, page)) + _BYTES_PER_ROW * len(page)
+            size += store.memory_for(page)
             if not first:
                 room = await self._client._room_for(size)
             if room is not None and size > room:
@@ -68,6 +66,7 @@ class Submission:
             raise InputError(
                 f"The job's {draft.total:,} rows need about {size / 2**20:,.1f} MB of Redis's memory, and "
                 f"{room / 2**20:,.1f} MB can be spared. Raise maxmemory, delete old jobs, or split the input."
+                + ("" if store.has_objects else " Or keep rows in an object store, with FANFOLD_BLOB_URL.")
             )
         if draft.report.roots:
             await self._client.records(ROOTS, job=draft.id).put(ROOTS, codec.encode(draft.report.roots))

@@ -18,6 +18,7 @@ from fanfold.cluster.dispatcher import Dispatcher
 from fanfold.core.errors import StoreError
 from fanfold.core.settings import Settings
 from fanfold.engine.run.runner import WorkflowRunner
+from fanfold.store.opening import as_configured
 from fanfold.store.redis import COLLECTOR, RedisStore
 
 SLICE_TASK, COLLECT_TASK = "fanfold.slice", "fanfold.collect"
@@ -32,7 +33,7 @@ log = logging.getLogger("fanfold")
 class Worker:
     def __init__(self, settings: Settings, slots: int) -> None:
         assert settings.redis_url is not None
-        self.store = RedisStore(settings.redis_url.get_secret_value(), settings.namespace)
+        self.store = as_configured(RedisStore, settings)(settings.redis_url.get_secret_value(), settings.namespace)
         self.runner = WorkflowRunner(self.store, settings, slots)
         self._dispatcher = Dispatcher(self.runner, self.store, self._send_chord)
         self.runner.on_change, self.runner.on_room = self._dispatcher.prompt, self._take_more

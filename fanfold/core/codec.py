@@ -14,6 +14,8 @@ from typing import Any, Final, Literal
 import msgpack
 import zstandard
 
+from fanfold.core.errors import RowError
+
 
 class Undefined(enum.Enum):
     """The type of JavaScript's undefined: no value, which is not null."""
@@ -33,6 +35,9 @@ _UNDEFINED_CODE, _LARGE_INTEGER_CODE = 0, 1
 _COMPRESS_FROM_BYTES = 200
 # No packed value starts like this: the first byte alone is a whole value, the number 40.
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+# MessagePack has no use for this first byte.
+REFERENCE, _LOST = b"\xc1in an object", b"\xc1lost"
+LOST_OBJECT = "lost-object"
 
 
 def _plain(value: Any) -> Any:
@@ -79,7 +84,25 @@ def encode(value: Any) -> bytes:
 
 def decode(stored: bytes, extend: Callable[[int, bytes], Any] = extended) -> Any:
     packed = _tools.decompress(stored) if stored.startswith(_ZSTD_MAGIC) else stored
-    return msgpack.unpackb(packed, ext_hook=extend, strict_map_key=False, unicode_errors="surrogatepass")
+    try:
+        return msgpack.unpackb(packed, ext_hook=extend, strict_map_key=False, unicode_errors="surrogatepass")
+    except ValueError:
+        if is_lost(stored):
+            raise loss_of(stored) from None
+        raise
+
+
+def lost(reason: str) -> bytes:
+    """Stands for a value that the object store has lost. Decoding it raises RowError, so it cannot pass for data."""
+    return _LOST + reason.encode(errors="replace")
+
+
+def is_lost(stored: bytes) -> bool:
+    return stored.startswith(_LOST)
+
+
+def loss_of(stored: bytes) -> RowError:
+    return RowError(stored.removeprefix(_LOST).decode(), kind=LOST_OBJECT)
 
 
 def digest(value: Any) -> str:

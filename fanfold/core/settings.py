@@ -128,6 +128,8 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="FANFOLD_", env_ignore_empty=True, extra="forbid")
 
     redis_url: SecretStr | None = None
+    blob_url: SecretStr | None = None
+    """An object store, for large values and for rows that have ended."""
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("fanfold"))
     namespace: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")] = "fanfold"
     """Prefixes every Redis key and queue, so that two deployments can share one Redis."""

@@ -17,7 +17,7 @@ from fanfold.engine.host.outcome import Outcome
 from fanfold.engine.run.context import Run
 from fanfold.steps.base import Pooled, Spread, Stage
 from fanfold.steps.records import Record
-from fanfold.store.types import Progress
+from fanfold.store.types import SHARED_ANSWERS, Progress
 
 _LOOK_UPS_AT_ONCE = 500
 
@@ -50,16 +50,21 @@ class Pool(Pooled):
 
     @property
     def _table(self) -> str:
-        return f"answers of {self.name}"
+        return SHARED_ANSWERS + self.name
 
     @staticmethod
     async def _load(run: Run, table: str, key: str) -> Any:
         with run.busy():
             stored = await run.job.store.get_record(table, key, job=run.job.id)
+        if codec.is_lost(stored):
+            return codec.loss_of(stored)
         return codec.decode(stored) if stored else None
 
     async def answer_of(self, run: Run, key: str) -> Any:
-        """The id of the record that asked, with the result or else the error. None if nobody has asked."""
+        """The id of the record that asked, with the result or else the error. None if nobody has asked.
+
+        A RowError if the object that held it is lost.
+        """
         return await self._load(run, self._table, key)
 
     def keep(self, run: Run, record: Record, result: Result | RowError) -> None:
@@ -92,7 +97,7 @@ class Pool(Pooled):
             looking = (self._load(run, self._table, brief.key) for _, _, brief in page)
             kept = await asyncio.gather(*looking) if run.generation else [None] * len(page)
             for (position, index, brief), found in zip(page, kept, strict=True):
-                if found and found[1] is not None:
+                if isinstance(found, list) and found[1] is not None:
                     continue
                 if members and (len(members) == 2 * most or used + brief.tokens > most_tokens):
                     groups.append(codec.encode(members))
@@ -123,6 +128,8 @@ class Pool(Pooled):
     async def apply(self, run: Run, record: Record) -> Sequence[Record]:
         if (kept := await self.answer_of(run, record.brief[0])) is None:
             raise RowError("The query that this record shares could not be made. Its log says why.", kind="exception")
+        if isinstance(kept, RowError):
+            raise kept
         first, result, error = kept
         if result is None:
             failure = RowError.from_json(error)

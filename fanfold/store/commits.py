@@ -24,6 +24,10 @@ class Unavailable(StoreError):
     """The commit may be tried again: it has either not happened, or will be recognised as a repeat."""
 
 
+class ObjectsAway(StoreError):
+    """The object store does not answer, or refuses this process."""
+
+
 class OlderFormat(Exception):
     """Nothing was done, since the store must be upgraded before it is written to."""
 

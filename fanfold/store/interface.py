@@ -8,11 +8,15 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, Literal, Unpack
 
+from fanfold.core import codec
+from fanfold.core.errors import StoreError
 from fanfold.core.usage import Usage
 from fanfold.store.commits import GroupCommitter
 from fanfold.store.operations import Arguments
 from fanfold.store.types import (
+    BINDING,
     LASTING_COUNTS,
+    OBJECT_JOBS,
     PASSING_COUNTS,
     Admission,
     Ask,
@@ -38,6 +42,8 @@ _VERDICTS = tuple(Verdict)
 TALLY_NUMBERS = 12
 CLAIM_BYTES = 16 * 2**20
 _MORE_ROUNDS = 2
+# Redis's bookkeeping for a row, its usage, and an answer of a few hundred characters.
+_BYTES_PER_ROW = 700
 
 
 def _pairs(flat: Sequence[Any]) -> dict[str, Any]:
@@ -51,15 +57,51 @@ def _tally(numbers: Sequence[int], notes: str | bytes = "") -> Tally:
     return Tally(Usage(*numbers[:5]), cost, unpriced, attempts, unknown, cached, hits, as_text(notes).split("\n")[1:])
 
 
+def as_loaded(loaded: Sequence[Any]) -> list[tuple[bytes, dict[str, bytes]]]:
+    return [(stored, _pairs(journal) if journal else {}) for stored, journal in loaded]
+
+
+def _unset(bound: bytes) -> StoreError:
+    place = codec.decode(bound)[1] if bound else "an object store"
+    return StoreError(
+        f"This store keeps its large values in {place}, and FANFOLD_BLOB_URL is not set here. Set it for every process."
+    )
+
+
 class Store(GroupCommitter):
     on_cluster = False
     losses = 0
     """How many times the store was found to have forgotten recent writes."""
+    has_objects = False
+    objects_away = ""
+    """Why the object store cannot be used just now."""
 
     async def warnings(self) -> list[str]:
         """Check that the store answers and is of a known format, and say what could lose data."""
-        await self._submit("running_jobs")
+        await self._check_objects()
         return []
+
+    async def _check_objects(self) -> None:
+        """Refuse a store whose object store is in use, and let go of one that no longer is."""
+        if bound := await self.get_record(*BINDING):
+            if await self.needs_objects():
+                raise _unset(bound)
+            await self.put_record(*BINDING, b"", replacing=bound)
+
+    async def needs_objects(self) -> bool:
+        """Whether a job has objects, or a process is at work that may make some."""
+        async for job, _ in self.scan_records(OBJECT_JOBS):
+            if await self.spec(job):
+                return True
+        return bool(await self.runners())
+
+    async def memory_limit(self) -> int:
+        """0 if the store has none."""
+        return 0
+
+    def memory_for(self, rows: Sequence[bytes]) -> int:
+        """The bytes of `room` that a page of a job's rows will take."""
+        return sum(map(len, rows)) + _BYTES_PER_ROW * len(rows)
 
     async def room(self) -> int | None:
         """The bytes that a new job may take, if the store lives in memory."""
@@ -117,6 +159,8 @@ class Store(GroupCommitter):
         if not (fields := await self._submit("job", job_id=job)):
             return None
         found = {as_text(name): value for name, value in fields.items()}
+        if found.get("objects") and not self.has_objects:
+            raise _unset(await self.get_record(*BINDING))
         values: list[Any] = [as_text(found[name]) if is_text else found[name] for name, is_text in _JOB_FIELDS]
         return JobRecord(*values)
 
@@ -153,8 +197,11 @@ class Store(GroupCommitter):
 
     async def load_rows(self, job: str, rows: Sequence[int]) -> list[tuple[bytes, dict[str, bytes]]]:
         """Each row's input and journal."""
-        loaded = await self._submit("load_rows", job_id=job, rows=rows)
-        return [(stored, _pairs(journal) if journal else {}) for stored, journal in loaded]
+        return as_loaded(await self._submit("load_rows", job_id=job, rows=rows))
+
+    async def load_claimed(self, job: str, rows: Sequence[int]) -> list[tuple[bytes, dict[str, bytes]]]:
+        """The same, but it raises ObjectsAway at once, so that the rows need not be held through an outage."""
+        return await self.load_rows(job, rows)
 
     def write_journal(self, claim: Claim, path: str, entry: bytes) -> Awaitable[int]:
         return self._submit("write_journal", claim=claim, path=path, entry=entry)
@@ -242,7 +289,13 @@ class Store(GroupCommitter):
         verdict, amount, cached = await self._submit(
             "begin_attempt", claim=claim, attempt=attempt, revision=revision, gates=gates, cache_key=cache_key
         )
+        if cached and not (cached := await self._cached_reply(cached)):
+            return await self.begin_attempt(claim, attempt, revision, gates)
         return Admission(_VERDICTS[verdict], amount, cached)
+
+    async def _cached_reply(self, stored: bytes) -> bytes:
+        """Nothing, if it is in an object that cannot be had."""
+        return b"" if stored.startswith(codec.REFERENCE) else stored
 
     def settle_attempt(
         self,
@@ -278,9 +331,9 @@ class Store(GroupCommitter):
         """Pace a gate at the rate that the provider has been accepting. A `paced` one gets a second chance first."""
         return self._submit("slow_gate", key=key, paced=paced)
 
-    def get_cached(self, job: str, key: str) -> Awaitable[bytes]:
+    async def get_cached(self, job: str, key: str) -> bytes:
         """A reply that another job cached, or nothing."""
-        return self._submit("get_cached", job_id=job, key=key)
+        return await self._cached_reply(await self._submit("get_cached", job_id=job, key=key))
 
     def put_cached(self, job: str, key: str, reply: bytes, most_bytes: int) -> Awaitable[int]:
         return self._submit("put_cached", job_id=job, key=key, reply=reply, most_bytes=most_bytes)

@@ -16,6 +16,7 @@ from fanfold.store.types import CLOSING_ROW, Attempt, Claim, Correction, Gate, P
 READS = frozenset(
     {"job", "spec", "job_ids", "running_jobs", "load_rows", "outcomes", "tallies", "failed_rows", "definition"}
     | {"counters", "asks", "runners", "get_record", "get_cached", "scan_records", "alarms", "outcomes_at"}
+    | {"pages", "pages_at", "paged_tallies", "loose_rows", "tables"}
 )
 _LARGEST = 2**63 - 1
 
@@ -50,12 +51,14 @@ class Arguments(TypedDict, total=False):
     fingerprint: str
     first: int
     gates: Sequence[Gate]
+    generation: int
     group: str
     holder: str
     inputs: Sequence[bytes]
     is_last: bool
     job_id: str
     key: str
+    keys: Sequence[str]
     kind: str
     map_id: str
     most_bytes: int
@@ -63,6 +66,7 @@ class Arguments(TypedDict, total=False):
     name: str
     new: bool
     note: str
+    objects: bool
     offset: int
     outcome: bytes
     paced: bool
@@ -93,6 +97,7 @@ class Arguments(TypedDict, total=False):
     token: int
     total: int
     value: bytes
+    values: Sequence[bytes]
     window: Window
     with_cache: bool
 

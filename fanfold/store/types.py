@@ -24,6 +24,13 @@ ANY_JOB = "*"
 
 LASTING_COUNTS, PASSING_COUNTS = "records", "records until a retry"
 
+KEPT_ANSWERS, SHARED_ANSWERS = "kept answers", "answers of "
+"""A job's tables with a record for each answer. Once it has ended, only a retry reads them."""
+
+OBJECT_JOBS = "jobs with objects"
+BINDING = ("deployment", "object store")
+"""The table and key of the record that says which object store is in use."""
+
 NO_BUDGET = UNPRICED = -1
 FINISHED = frozenset({"succeeded", "failed", "cancelled"})
 

@@ -18,7 +18,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeGuard
 
 from fanfold.core import codec
-from fanfold.core.errors import DriverError, InputError
+from fanfold.core.errors import DriverError, InputError, RowError
 from fanfold.core.messages import Reply, Request
 from fanfold.drivers.base import Driver
 from fanfold.engine.attempts.batches import Batch, Item, QueueRoom, open_batches
@@ -75,10 +75,10 @@ class Courier:
                     await self._store.reset_alarm(job, due, min(waits, default=0))
                     self.duty.prompt()
                     rest = 0.1
-        except (DriverError, InputError) as error:
+        except (DriverError, InputError, RowError) as error:
             rest, is_ours = _RETRY_SECONDS, self._host.serves(job)
             level = logging.WARNING if is_ours and job not in self._failing_since else logging.INFO
-            if is_ours and (isinstance(error, InputError) or self._is_hopeless(job, error)):
+            if is_ours and (not isinstance(error, DriverError) or self._is_hopeless(job, error)):
                 level = logging.INFO
                 self._failing_since.pop(job, None)
                 await self._store.pause_job(job, getattr(error, "kind", "key"), str(error))
@@ -160,6 +160,10 @@ class Courier:
             if ask.id in sent:
                 continue
             sent.add(ask.id)
+            if codec.is_lost(ask.request):
+                lost = DriverError(str(codec.loss_of(ask.request)), fault="permanent", kind=codec.LOST_OBJECT)
+                await self._store.answer(record.id, "batch", ask.id, batch_answer(lost))
+                continue
             asked = codec.decode(ask.request)
             model, body = asked["model"], asked["body"]
             driver, api = self._api(record.id, model)

@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
+from fanfold.core import codec
+from fanfold.core.errors import RowError
 from fanfold.engine.host.job import HandBack, OpenJob
 from fanfold.engine.host.journal import Entry
 from fanfold.store.types import Claim
@@ -60,6 +62,18 @@ class Row:
         if not await self.job.store.write_journal(self.claim, path, stored):
             raise HandBack
         self.saved(path, stored)
+
+    async def face_losses(self) -> RowError | None:
+        """An entry whose object is lost fails the row. If it is still lost at a retry, its work is done again."""
+        loss = None
+        for path, stored in [each for each in self.journal.items() if codec.is_lost(each[1])]:
+            if (noted := self.entry(f"!{path}", "")) and noted.generation < self.generation:
+                del self.journal[path]
+            else:
+                note = Entry("failure", "", self.generation, None)
+                await self.job.store.write_journal(self.claim, f"!{path}", note.encode())
+                loss = codec.loss_of(stored)
+        return loss
 
     def saved(self, path: str, stored: bytes) -> None:
         self.journal[path] = stored

@@ -25,6 +25,7 @@ from fanfold.engine.host.lease import Lease
 from fanfold.engine.host.outcome import Outcome, as_row_error, id_of
 from fanfold.engine.host.row import Row, hand_back
 from fanfold.engine.host.suspects import FATAL_CRASHES, Suspects
+from fanfold.store.commits import ObjectsAway
 from fanfold.store.operations import OperationFailed
 from fanfold.store.types import ANY_JOB, Claim, ClaimedRow, Progress
 
@@ -96,7 +97,7 @@ class Runner(Host, ABC):
     def room(self) -> int:
         """The rows worth claiming now: half as many again as the slots, so that those never run dry."""
         slots, rows = self.slots, len(self.rows) + self._claiming
-        if self.stopping or self._held_bytes > _MOST_HELD_BYTES:
+        if self.stopping or self.store.objects_away or self._held_bytes > _MOST_HELD_BYTES:
             return 0
         load = max(rows - self.throttled, slots.taken + slots.wanted + self._claiming)
         return min(slots.count * 3 // 2 + 1 - load, 4 * slots.count + _MOST_WAITING_ROWS - rows)
@@ -105,7 +106,7 @@ class Runner(Host, ABC):
 
     async def claim(self, count: int, *, closing: int, most_out: int) -> list[asyncio.Task[None]]:
         """Claim rows as `Store.claim_rows` does, and start them. Each task ends when its row is given up."""
-        if self.stopping:
+        if self.stopping or self.store.objects_away:
             return []
         lease, token = self.lease.id, next(self._tokens)
         by_job: dict[str, list[ClaimedRow]] = defaultdict(list)
@@ -121,13 +122,17 @@ class Runner(Host, ABC):
     async def _start(self, job_id: str, claimed: list[ClaimedRow], lease: str, token: int) -> list[asyncio.Task[None]]:
         try:
             job, loaded = await asyncio.gather(
-                self.jobs.open(job_id), self.store.load_rows(job_id, [row.row for row in claimed])
+                self.jobs.open(job_id), self.store.load_claimed(job_id, [row.row for row in claimed])
             )
             if job is None:
                 return []
             maps = {map_id: await job.map(map_id) for map_id in {row.map for row in claimed}}
         except OperationFailed as error:
             await self._set_aside([Claim(job_id, row.row, lease, token) for row in claimed], error)
+            return []
+        except ObjectsAway:
+            claims = [Claim(job_id, row.row, lease, token) for row in reversed(claimed)]
+            await asyncio.gather(*(self.store.park_row(claim, ready=True) for claim in claims))
             return []
         job, tasks = self.jobs.keep(job), []
         for (_, map_id, number, crashes), (stored, journal) in zip(claimed, loaded, strict=True):
@@ -196,6 +201,8 @@ class Runner(Host, ABC):
             message = f"The process running this row died {row.crashes} times, so it is not run again."
             await self.store.set_crashes(row.claim, 0)
             return Outcome(_id_in(stored), error=RowError(message, kind="crash"))
+        if self.store.has_objects and row.journal and (loss := await row.face_losses()):
+            return Outcome(_id_in(stored), error=loss)
         if not self._suspects.must_wait(row):
             return await self._perform(row, opened, stored)
         with contextlib.ExitStack() as row.trial:
@@ -245,9 +252,10 @@ class Runner(Host, ABC):
     def _report(self) -> bytes:
         report = {"id": self.name, "host": socket.gethostname(), "pid": os.getpid(), "started": self._started}
         load = {"slots": self.slots.count, "inFlight": self.slots.taken, "rows": len(self.rows)}
-        jobs = {"jobs": list(self.hosted or ()), "waits": self.jobs.waits()}
+        jobs: dict[str, Any] = {"jobs": list(self.hosted or ()), "waits": self.jobs.waits()}
+        jobs |= {"objectsAway": self.store.objects_away} if self.store.objects_away else {}
         return codec.encode({**report, **load, **jobs, "stopping": self.stopping, "models": self.measures.to_data()})
 
 
 def _id_in(stored: bytes) -> Any:
-    return id_of(codec.decode(stored)) if stored else None
+    return id_of(codec.decode(stored)) if stored and not codec.is_lost(stored) else None

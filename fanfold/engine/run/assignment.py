@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from fanfold.core import codec
 from fanfold.engine.host.row import Row
-
-_KEPT = "kept answers"
+from fanfold.store.types import KEPT_ANSWERS
 
 
 class Assignment(NamedTuple):
@@ -26,13 +25,14 @@ class Assignment(NamedTuple):
         # In the first generation there is no earlier plan.
         if self.kept_as and row.generation and row.entry(path, request_hash) is None:
             key = codec.digest([self.kept_as, path, request_hash])
-            if stored := await row.job.store.get_record(_KEPT, key, job=row.job.id):
+            stored = await row.job.store.get_record(KEPT_ANSWERS, key, job=row.job.id)
+            if stored and not codec.is_lost(stored):
                 row.journal[path] = stored
 
     def keep(self, row: Row, path: str, request_hash: str) -> None:
         if self.kept_as:
             key = codec.digest([self.kept_as, path, request_hash])
-            row.job.store.put_record(_KEPT, key, row.journal[path], job=row.job.id)
+            row.job.store.put_record(KEPT_ANSWERS, key, row.journal[path], job=row.job.id)
 
 
 UNASSIGNED = Assignment()

@@ -24,7 +24,7 @@ from fanfold.store.redis.primary import CONNECT_SECONDS, Forbidden, Gone, Primar
 from fanfold.store.redis.replication import Replication
 from fanfold.store.types import ANY_JOB, FORMAT_VERSION, Window, as_text, newer_format
 
-_SCRIPTS = ("common", "rows", "repairs", "claims", "gates", "attempts", "jobs", "leases", "slices", "commit")
+_SCRIPTS = ("common", "rows", "repairs", "claims", "gates", "attempts", "jobs", "leases", "slices", "pages", "commit")
 _FIRST_TIMEOUT, _LONGEST_TIMEOUT, _IMPATIENT_TIMEOUT = 3.0, 60.0, 10.0
 _REPLICATION_LOOK_SECONDS, _LAST_LOOK_SECONDS, _LAST_LOOKS = 1.0, 0.25, 20
 _USABLE_SHARE_OF_MEMORY = 0.8
@@ -201,6 +201,9 @@ class RedisStore(Store):
         info = await self._info("memory")
         limit = info.get("maxmemory") or info.get("total_system_memory")
         return max(0, int(limit * _USABLE_SHARE_OF_MEMORY) - info["used_memory"]) if limit else None
+
+    async def memory_limit(self) -> int:
+        return int((await self._info("memory")).get("maxmemory", 0))
 
     async def offer_slices(self, name: str, window: Window) -> Offer:
         """List new slices `name`.1, `name`.2... for the rows that can be claimed."""

@@ -10,9 +10,13 @@ local function take_ready(job, count, room)
     local row = stop
     if get_map(job, map_id) then
       row = start
+      local page
       while row < stop and #taken < count and room > 0 do
         taken[#taken + 1] = {map_id = map_id, row = row}
-        row, room = row + 1, room - call('HSTRLEN', inputs, row)
+        if job.objects and not (page and row < page[1] + page[2]) then
+          page = page_before(job.id, 'inputs', row)
+        end
+        row, room = row + 1, room - (page and row < page[1] + page[2] and page[3] or call('HSTRLEN', inputs, row))
       end
     end
     job.ready = job.ready - (row - start)

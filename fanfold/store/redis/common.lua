@@ -72,6 +72,12 @@ local function read_packed(key, field)
   return found and unpacked(found)
 end
 
+-- The last page that starts at this row or before it. See pages.lua.
+local function page_before(job_id, kind, row)
+  local found = call('ZREVRANGEBYSCORE', job_key(job_id, 'pages:' .. kind), row, '-inf', 'LIMIT', 0, 1)[1]
+  return found and unpacked(found)
+end
+
 local function described(failure)
   return type(failure) == 'table' and failure.err or tostring(failure)
 end

@@ -5,7 +5,7 @@ local JOB_PARTS = {
   'definitions', 'maps', 'children', 'inputs', 'ready', 'running', 'waiting', 'outcomes', 'failed', 'crashes',
   'asks:tool', 'asks:batch', 'batched', 'unknown', 'tallies', 'counters:models', 'counters:timeline',
   'counters:causes', 'counters:steps', 'counters:' .. LASTING_COUNTS, 'counters:' .. PASSING_COUNTS, 'cached',
-  'records:examples', 'tables', 'reserved',
+  'records:examples', 'tables', 'reserved', 'pages:inputs', 'pages:ended', 'pages:records',
 }
 local JOB_NUMBERS = {
   'revision', 'generation', 'total', 'ok', 'failed', 'ready', 'running', 'next_row', 'in_flight', 'unknown', 'spent',
@@ -14,7 +14,7 @@ local JOB_NUMBERS = {
 
 function operations.create_job(a)
   if get_job(a.job_id) then error('the job exists already') end
-  local job = {id = a.job_id, name = a.name, status = 'staging', created = now}
+  local job = {id = a.job_id, name = a.name, status = 'staging', created = now, objects = a.objects and 1}
   for _, field in ipairs(JOB_NUMBERS) do job[field] = 0 end
   jobs[a.job_id] = with_turn(job)
   call('ZADD', prefix .. 'staging', now, a.job_id)
@@ -34,7 +34,8 @@ end
 
 function operations.seal_job(a)
   local job = get_job(a.job_id)
-  if not job or job.status ~= 'staging' or call('HLEN', job_key(a.job_id, 'inputs')) < a.total then return '' end
+  if not job or job.status ~= 'staging' then return '' end
+  if call('HLEN', job_key(a.job_id, 'inputs')) + (job.paged or 0) < a.total then return '' end
   local same = call('HGET', prefix .. 'fingerprints', a.fingerprint)
   if same then return same end
   job.fingerprint, job.total, job.next_row = a.fingerprint, a.total, a.total

@@ -59,6 +59,7 @@ local function remove(job, map_id, keep)
     end
   end
   call('ZREMRANGEBYSCORE', job_key(job.id, 'failed'), first, last)
+  if job.objects then call('ZREMRANGEBYSCORE', job_key(job.id, 'pages:inputs'), first, last) end
   map.size = keep
   if keep == 0 then
     call('HDEL', job_key(job.id, 'maps'), map_id)

@@ -11,6 +11,7 @@ import itertools
 import math
 from typing import Any
 
+from fanfold.store.sqlite.pages import input_sizes
 from fanfold.store.sqlite.transaction import Job, Transaction, claimable, operation
 from fanfold.store.types import CLOSING_MAP, CLOSING_ROW
 
@@ -32,6 +33,8 @@ def _take_ready(tx: Transaction, job: Job, count: int, room: int) -> tuple[list[
             end, last = start, min(stop, start + count - len(taken))
             crashes = dict(tx.execute(f"SELECT row, count FROM crashes {between}", (job.id, start, last)))
             sizes = dict(tx.execute(f"SELECT row, length(body) FROM inputs {between}", (job.id, start, last)))
+            if job.objects:
+                sizes = input_sizes(tx, job.id, start, last) | sizes
             while end < last and room > 0:
                 taken.append((map_id, end, crashes.get(end, 0)))
                 end, room = end + 1, room - sizes.get(end, 0)

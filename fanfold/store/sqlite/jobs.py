@@ -22,15 +22,17 @@ _SMALL_TABLES = (
     "counters",
     "records",
     "news",
+    "pages",
 )
 _DELETE_AT_ONCE = 20_000
 _IDLE_GATE_SECONDS = 300
 
 
 @operation
-def create_job(tx: Transaction, job_id: str, name: str, body: bytes) -> int:
+def create_job(tx: Transaction, job_id: str, name: str, body: bytes, objects: bool = False) -> int:
     # While a job is staged, `finished` is the last time that its client was heard from.
-    tx.execute("INSERT INTO jobs (id, name, created, finished) VALUES (?, ?, ?, ?)", (job_id, name, tx.now, tx.now))
+    query = "INSERT INTO jobs (id, name, created, finished, objects) VALUES (?, ?, ?, ?, ?)"
+    tx.execute(query, (job_id, name, tx.now, tx.now, objects))
     tx.execute("INSERT INTO definitions VALUES (?, ?, ?)", (job_id, ROWS_MAP, body))
     tx.jobs.pop(job_id, None)
     return 1

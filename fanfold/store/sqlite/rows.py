@@ -62,6 +62,9 @@ def _forget(tx: Transaction, job: Job, start: int, stop: int) -> None:
 def _remove(tx: Transaction, job: Job, start: int, stop: int) -> None:
     for table in ("inputs", "outcomes", "waiting", "crashes"):
         tx.execute(f"DELETE FROM {table} WHERE job = ? AND row >= ? AND row < ?", (job.id, start, stop))
+    if job.objects:
+        query = "DELETE FROM pages WHERE job = ? AND kind = 'inputs' AND first >= ? AND first < ?"
+        tx.execute(query, (job.id, start, stop))
     _forget(tx, job, start, stop)
 
 

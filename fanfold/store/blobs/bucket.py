@@ -1,0 +1,133 @@
+"""The object store itself, through fsspec. Its own words never reach a message, since they may repeat a key."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import errno
+import importlib.util
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fanfold.core.errors import InputError
+from fanfold.store.commits import ObjectsAway
+
+_AT_ONCE = 8
+_SECONDS, _SLOWEST_BYTES_A_SECOND, _LISTING_SECONDS = 30.0, 2**18, 1800.0
+_S3 = {"connect_timeout": 5, "read_timeout": 20, "retries": {"total_max_attempts": 1}}
+# S3 refuses a missing object to whoever may not list the bucket, and a range beyond a shortened one as invalid.
+_ABOUT_ONE_OBJECT = {errno.ENOENT, errno.EACCES, errno.EINVAL, errno.EISDIR, errno.ENOTDIR}
+
+
+class Refused(ObjectsAway):
+    """The object store answers, but not with this object."""
+
+
+class Missing(Refused):
+    pass
+
+
+class Bucket:
+    def __init__(self, url: str) -> None:
+        scheme, _, path = url.partition("://") if "://" in url else ("file", "", url)
+        if scheme != "file" and re.search(r"[@?#]|::", url):
+            raise InputError(
+                "FANFOLD_BLOB_URL takes no credentials or options. It should look like s3://BUCKET/FOLDER, with the "
+                "keys where the object store's own tools find them, such as AWS_ACCESS_KEY_ID."
+            )
+        is_named = re.fullmatch(r"[a-z][a-z0-9+]*", scheme) and scheme not in ("http", "https", "memory")
+        if not is_named or not path.strip("/") or re.search(r"[*\[]", path) or (scheme == "file" and path[0] != "/"):
+            raise InputError("FANFOLD_BLOB_URL should look like s3://BUCKET/FOLDER, or file:///SHARED/FOLDER.")
+        if not importlib.util.find_spec("s3fs" if scheme == "s3" else "fsspec"):
+            raise InputError(
+                "FANFOLD_BLOB_URL needs the extra 's3', which is not installed. "
+                'In a clone of fanfold, run: pip install ".[s3]"'
+            )
+        self.place = f"{scheme}://{path.rstrip('/')}"
+        self.is_local = scheme == "file"
+        self._scheme, self._root = scheme, path.rstrip("/")
+        self._system: Any = None
+        self._opening = asyncio.Lock()
+        self._permits = asyncio.Semaphore(_AT_ONCE)
+
+    def _open(self) -> Any:
+        import fsspec
+
+        options = {"config_kwargs": _S3} if self._scheme == "s3" else {}
+        try:
+            system, self._root = fsspec.core.url_to_fs(
+                self.place, use_listings_cache=False, skip_instance_cache=True, **options
+            )
+        except (ImportError, ValueError):
+            raise InputError(f"FANFOLD_BLOB_URL: no installed fsspec package serves {self._scheme}://.") from None
+        if self._scheme == "s3":
+            system.retries = 2
+        return system
+
+    async def _call(self, method: str, name: str | Sequence[str], seconds: float, **options: Any) -> Any:
+        async with self._opening:
+            # On a thread, since the import alone would stall a lease.
+            system = self._system = self._system or await asyncio.to_thread(self._open)
+        path = f"{self._root}/{name}" if isinstance(name, str) else [f"{self._root}/{each}" for each in name]
+        try:
+            async with self._permits, asyncio.timeout(seconds):
+                if system.async_impl:
+                    # Unlike a thread, this can be abandoned when the object store hangs.
+                    calling = getattr(system, f"_{method}")(path, **options)
+                    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(calling, system.loop))
+                function = _write_for_good if self.is_local and method == "pipe_file" else getattr(system, method)
+                return await asyncio.to_thread(function, path, **options)
+        except Exception as error:  # noqa: BLE001 - each file system has errors of its own
+            raise self._translated(error) from None
+
+    def _translated(self, error: Exception) -> ObjectsAway:
+        number = error.errno if isinstance(error, OSError) else None
+        kind = Refused if isinstance(error, PermissionError) or number in _ABOUT_ONE_OBJECT else ObjectsAway
+        kind = Missing if isinstance(error, FileNotFoundError) else kind
+        response = getattr(error.__cause__, "response", None)
+        code = str(response.get("Error", {}).get("Code")) if isinstance(response, dict) else ""
+        cause = code if code.isalpha() else os.strerror(number) if number else type(error).__name__
+        return kind(f"Cannot use the object store at {self.place}: {cause}.")
+
+    async def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
+        span = {} if length is None else {"start": offset, "end": offset + length}
+        return bytes(await self._call("cat_file", name, _SECONDS + (length or 0) / _SLOWEST_BYTES_A_SECOND, **span))
+
+    async def write(self, name: str, body: bytes) -> None:
+        await self._call("pipe_file", name, _SECONDS + len(body) / _SLOWEST_BYTES_A_SECOND, value=body)
+
+    async def make_folder(self, name: str) -> None:
+        """A local one, in a folder that must exist: one that is not mounted must not be made anew."""
+        if self.is_local:
+            await self._call("mkdir", name, _SECONDS, create_parents=False)
+
+    async def names(self, folder: str, *, deep: bool = True) -> list[str]:
+        try:
+            found = await self._call("find" if deep else "ls", folder, _LISTING_SECONDS, detail=False)
+        except Missing:
+            return []
+        return [each.rstrip("/").removeprefix(f"{self._root}/") for each in found]
+
+    async def remove(self, names: Sequence[str]) -> None:
+        for start in range(0, len(names), 1000):
+            # Another process may be removing the same, and a sweep takes what both leave.
+            with contextlib.suppress(Missing):
+                await self._call("rm", names[start : start + 1000], _SECONDS * 4)
+
+    async def remove_folder(self, folder: str) -> None:
+        with contextlib.suppress(Missing):
+            await self._call("rm", folder, _LISTING_SECONDS, recursive=True)
+
+
+def _write_for_good(path: str, value: bytes) -> None:
+    """The reference that follows must not outlive the file in a power cut. Only the last two folders are made."""
+    file = Path(path)
+    for folder in file.parents[1::-1]:
+        folder.mkdir(mode=0o700, exist_ok=True)
+    with file.open("wb") as stream:
+        stream.write(value)
+        stream.flush()
+        os.fsync(stream.fileno())
