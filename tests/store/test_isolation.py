@@ -89,7 +89,7 @@ async def test_a_receipt_holds_no_copy_of_what_was_read_and_a_repeat_reads_again
 
     assert await commit() == [large, 1]
     assert msgpack.unpackb(redis_server.client.hget(f"{store._prefix}receipt:{store._writer}", "results")) == [0, 1]
-    store._number -= 1
+    store._history.number -= 1
     assert await commit() == [large, 1]
 
 
