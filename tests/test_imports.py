@@ -1,23 +1,16 @@
 """No file of the package leads back to itself, by imports at its top, inside its functions or for types."""
 
 import graphlib
-from fnmatch import fnmatch
 
 import grimp
 import pytest
-
-# Imports that close a circle, and are still to be removed.
-IGNORED = [
-    "fanfold.jobs.workflow_agent -> fanfold.jobs.load",
-]
 
 
 def circle_in(package):
     graph, order = grimp.build_graph(package, cache_dir=None), graphlib.TopologicalSorter()
     for importer in graph.modules:
         for imported in graph.find_modules_directly_imported_by(importer):
-            if not any(fnmatch(f"{importer} -> {imported}", pattern) for pattern in IGNORED):
-                order.add(imported, importer)
+            order.add(imported, importer)
     try:
         order.prepare()
     except graphlib.CycleError as error:

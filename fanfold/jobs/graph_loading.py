@@ -74,7 +74,7 @@ def load(
 
     def prepare_node(node: dict[str, Any], file: Path | None) -> None:
         if node["agent"] == WORKFLOW_AGENT and "params" not in as_object(node.get("inputs")):
-            job = load_node_job(node.get("params"), file, settings, model, confined=confined)
+            job = load_node_job(node.get("params"), file, model, confined=confined)
             node["params"] = job.spec
             program.checked_jobs.append(codec.digest(job.spec))
             model_names.extend(() if model else job.model_names)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -237,3 +237,16 @@ def _check_cascade(cheap: str, spec: Mapping[str, Any], keys: Mapping[str, Any])
 def other_models(keys: Mapping[str, Any]) -> list[str]:
     """Those that `sharing_keys` name."""
     return [*keys.get("fallback", ()), *([keys["cascade"]["model"]] if "cascade" in keys else ())]
+
+
+def models_in(spec: Mapping[str, Any]) -> list[str]:
+    """Every model that a one-step job's spec names, its own first."""
+    parts = [spec[part]["model"] for part in ("combine", "reduce") if "model" in spec.get(part, ())]
+    return [*spec.get("model", {}).values(), *parts, *other_models(spec)]
+
+
+def check_values_are_used(values: Iterable[str], inputs: Iterable[str], setups: Iterable[Setup[Any]]) -> None:
+    known = {*inputs, *(source.node for setup in setups for source in setup.sources)}
+    for name in values:
+        if name not in known:
+            raise InputError(f"--set {name}: the job has no input of that name.{suggest(name, known)}")

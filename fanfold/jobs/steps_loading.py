@@ -1,28 +1,32 @@
-"""Resolving a job file's `steps`, and checking that each names only fields which can be there."""
+"""Resolving a job file's `steps` into a spec."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fanfold.core import codec
 from fanfold.core.datafile import load_data
-from fanfold.core.errors import InputError, suggest
+from fanfold.core.errors import InputError
 from fanfold.documents.formats import missing_extra
-from fanfold.documents.read.rows import ReadOptions, ReadReport, Row, python_rows, read_rows
+from fanfold.documents.read.rows import ReadOptions, ReadReport, python_rows, read_rows
 from fanfold.drivers.base import Driver
+from fanfold.jobs.drawing import draw
 from fanfold.jobs.file import AskKeys, JobFile, Match, Output, Reduce, StepKeys
+from fanfold.jobs.from_python import name_validators
 from fanfold.jobs.included import Included
 from fanfold.jobs.job import Job
-from fanfold.jobs.resolving import Given, at, other_models, prepare_checked, resolve, sharing_keys
+from fanfold.jobs.resolving import Given, at, check_values_are_used, models_in, prepare_checked, resolve, sharing_keys
+from fanfold.jobs.row_check import RowCheck
+from fanfold.jobs.runner import prepare_pipeline
 from fanfold.steps import filter as filter_step
 from fanfold.steps import match, nearest
 from fanfold.steps.fields import find_key, no_such_field
 from fanfold.steps.outline import STEPS
-from fanfold.steps.pipeline import Pipeline
 from fanfold.workflows.setup import Setup
 
 _DEFAULTS = ("model", "fallback", "query", "retry", "inputs")
@@ -54,7 +58,35 @@ class StepsLoader:
     notes: list[str] = field(default_factory=list)
     known_inputs: set[str] = field(default_factory=set)
 
-    def spec(self) -> dict[str, Any]:
+    def load(self, written: list[Mapping[str, Any]], *, on_cluster: bool) -> Job:
+        """`written` is the steps as they were given. Raises InputError."""
+        spec = self._spec()
+        check_values_are_used(self.given.values, self.known_inputs, self.setups)
+        for given, step in zip(written, spec["steps"], strict=True):
+            self.notes += name_validators(given, step.get("job", {}), on_cluster=on_cluster)
+        pipeline = prepare_pipeline(spec)
+        rows, shape = RowCheck(pipeline), pipeline.shape
+        return Job(
+            spec=spec,
+            name="steps",
+            workflow=spec["workflow"],
+            models={"default": self.model_names[0]} if self.model_names else {},
+            model_names=tuple(dict.fromkeys(self.model_names)),
+            check_row=rows.check,
+            conclude_rows=rows.conclude,
+            mermaid=partial(draw, spec),
+            live_drivers=self.live_drivers,
+            may_add=lambda name: shape.is_open or find_key(shape.added, name) is not None,
+            unsent=rows.unsent,
+            notes=tuple(self.notes),
+            has_reduce=pipeline.outline.ends_in_reduce,
+            has_stages=pipeline.outline.last_stage > 0,
+            is_one_a_row=shape.is_one_a_row,
+            has_input_at_end=shape.has_input,
+            included=tuple(map(str, self.included.paths)),
+        )
+
+    def _spec(self) -> dict[str, Any]:
         file, steps = self.file, list[dict[str, Any]]()
         for key in sorted(file.model_fields_set & (AskKeys.model_fields.keys() - {*_DEFAULTS} | {"reduce"})):
             raise InputError(f"`{key}` cannot stand beside `steps`. Put it in a step.")
@@ -99,8 +131,7 @@ class StepsLoader:
         job = resolve(file, self.included, given)
         own = sharing_keys(file, job, given, where_possible=True)
         self.setups += prepare_checked(job)[1]
-        parts = [job[part]["model"] for part in ("combine", "reduce") if "model" in job.get(part, ())]
-        self.model_names += [*job.get("model", {}).values(), *parts, *other_models(own)]
+        self.model_names += models_in(job | own)
         return {"job": job, **own}
 
     def _ask(self, step: StepKeys, file: JobFile) -> dict[str, Any]:
@@ -182,11 +213,6 @@ class StepsLoader:
         self.model_names += fallback.get("fallback", ())
         return {"kind": "ask", "job": job.spec | own, **fallback}
 
-    def check_values_are_used(self) -> None:
-        known = self.known_inputs | {source.node for setup in self.setups for source in setup.sources}
-        for name in self.given.values.keys() - known:
-            raise InputError(f"--set {name}: the job has no input of that name.{suggest(name, known)}")
-
 
 def _default_of(model: Any) -> str | None:
     return model.get("default") if isinstance(model, dict) else model
@@ -196,54 +222,3 @@ def _names_a_model(value: Any) -> bool:
     if isinstance(value, Mapping):
         return "model" in value or any(map(_names_a_model, value.values()))
     return isinstance(value, list) and any(map(_names_a_model, value))
-
-
-class RowCheck:
-    """Holds the input's rows against what the steps need of them."""
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._shape = pipeline.shape
-        self._columns: dict[str, None] = {}
-        self._has_rows = False
-
-    def check(self, row: Row | None) -> None:
-        fields = {} if row is None else {"text": "", "pages": [], **row.fields} if row.is_document else row.fields
-        if not fields.keys() <= self._columns.keys():
-            self._columns |= dict.fromkeys(fields)
-        self._has_rows = True
-        for need in self._shape.needs:
-            if need.in_every_row and not _has(fields, need.name):
-                raise InputError(
-                    f"{f'{row.origin}: ' if row else ''}{self._missing(need.step, need.name, [*fields, *need.added])}"
-                )
-
-    def unsent(self, row: Row) -> list[str]:
-        """The columns that an ask leaves out only because there is a `text`, and that no step names."""
-        asks = [getattr(step, "ask", step) for step in self._pipeline.steps]
-        first = next((step.asker for step in asks if hasattr(step, "asker")), None)
-        named = {find_key(row.fields, need.name) for need in self._shape.needs}
-        return [name for name in first.unsent(row) if name not in named] if hasattr(first, "unsent") and first else []
-
-    def conclude(self) -> list[str]:
-        """Once all rows are read. Gives notes."""
-        for need in self._shape.needs if self._has_rows else ():
-            if not _has(self._columns, need.name):
-                raise InputError(self._missing(need.step, need.name, [*self._columns, *need.added]))
-        hiding = self._shape.ever_added.items()
-        return [
-            f"Warning: step '{step}' adds the field `{name}`, which hides the input's column from later steps."
-            for name, step in hiding
-            if name != "id" and find_key(self._columns, name) is not None
-        ]
-
-    @staticmethod
-    def _missing(step: str, name: str, fields: list[str]) -> str:
-        known = no_such_field([each for each in fields if each != "$document"], name).partition(f"'{name}'.")[2]
-        return f"step '{step}' names the field '{name}', which no input column or earlier step gives.{known}"
-
-
-def _has(fields: Mapping[str, Any], name: str) -> bool:
-    parts = name.split(".")
-    names = (".".join(parts[:count]) for count in range(1, len(parts) + 1))
-    return name in fields or parts[0] == "id" or any(find_key(fields, each) is not None for each in names)

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any, cast
 
 from fanfold.core import codec
 from fanfold.core.errors import InputError
-from fanfold.core.settings import Settings
 from fanfold.core.values import to_json_value
 from fanfold.documents.read.rows import Row
 from fanfold.engine.run.query import QueryDefaults
 from fanfold.graph.plain import plain
 from fanfold.graph.registry import bad_input, built_in
 from fanfold.graph.task import Task
+from fanfold.jobs.from_python import as_job_file
+from fanfold.jobs.included import Included
 from fanfold.jobs.job import Job
-from fanfold.jobs.load import load_job
+from fanfold.jobs.one_step_loading import load_one_step
 from fanfold.jobs.prepared import PreparedJob, prepare_job
+from fanfold.jobs.resolving import Given
 from fanfold.steps.records import Origin, Record
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ WORKFLOW_AGENT = "workflowAgent"
 _MOST_PREPARED = 64
 
 
-def load_node_job(params: Any, origin: Path | None, settings: Settings, model: str | None, *, confined: bool) -> Job:
+def load_node_job(params: Any, origin: Path | None, model: str | None, *, confined: bool) -> Job:
     """Raises InputError. The files that the job names are found from `origin`, the graph's file."""
     if not isinstance(params, dict) or not params:
         raise InputError(f"{WORKFLOW_AGENT} needs a job file's content as its 'params'.")
@@ -38,20 +40,11 @@ def load_node_job(params: Any, origin: Path | None, settings: Settings, model: s
         raise InputError("a node runs its workflow for one row, so `reduce` has nothing to do. Use `combine`.")
     # A live driver's name is no model's name. It is put in when the node runs.
     named = model if model is None or "/" in model else "echo"
+    included = Included(origin.parent if origin else Path(), confined)
     try:
-        return load_job(_anchored(params, origin), settings=settings, model=named, confined=confined)
+        return load_one_step(params, as_job_file(params), included, Given(named))
     except InputError as error:
-        raise InputError(f"params: {str(error).removeprefix('The job: ')}") from None
-
-
-def _anchored(value: Any, origin: Path | None) -> Any:
-    if origin is None or not isinstance(value, dict | list):
-        return value
-    if isinstance(value, list):
-        return [_anchored(item, origin) for item in value]
-    if isinstance(value.get("file"), str) and (len(value) == 1 or value.get("type") in ("image", "file")):
-        return {**value, "file": str(origin.parent / Path(value["file"]).expanduser())}
-    return {key: _anchored(item, origin) for key, item in value.items()}
+        raise InputError(f"params: {error}") from None
 
 
 @built_in(WORKFLOW_AGENT, queries=True)
@@ -83,7 +76,7 @@ def _prepared(run: Run, task: Task) -> PreparedJob:
         if key not in task.program.checked_jobs:
             try:
                 # These params came from a value, perhaps a model's, so they may name no file.
-                spec = load_node_job(to_json_value(spec), None, run.settings, task.program.model, confined=True).spec
+                spec = load_node_job(to_json_value(spec), None, task.program.model, confined=True).spec
             except InputError as error:
                 raise bad_input(str(error)) from None
         if len(prepared) >= _MOST_PREPARED:

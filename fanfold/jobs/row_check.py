@@ -1,0 +1,62 @@
+"""Checking that a job's steps name only fields which its input can give."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from fanfold.core.errors import InputError
+from fanfold.documents.read.rows import Row
+from fanfold.steps.fields import find_key, no_such_field
+from fanfold.steps.pipeline import Pipeline
+
+
+class RowCheck:
+    """Holds the input's rows against what the steps need of them."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._shape = pipeline.shape
+        self._columns: dict[str, None] = {}
+        self._has_rows = False
+
+    def check(self, row: Row | None) -> None:
+        fields = {} if row is None else {"text": "", "pages": [], **row.fields} if row.is_document else row.fields
+        if not fields.keys() <= self._columns.keys():
+            self._columns |= dict.fromkeys(fields)
+        self._has_rows = True
+        for need in self._shape.needs:
+            if need.in_every_row and not _has(fields, need.name):
+                raise InputError(
+                    f"{f'{row.origin}: ' if row else ''}{self._missing(need.step, need.name, [*fields, *need.added])}"
+                )
+
+    def unsent(self, row: Row) -> list[str]:
+        """The columns that an ask leaves out only because there is a `text`, and that no step names."""
+        asks = [getattr(step, "ask", step) for step in self._pipeline.steps]
+        first = next((step.asker for step in asks if hasattr(step, "asker")), None)
+        named = {find_key(row.fields, need.name) for need in self._shape.needs}
+        return [name for name in first.unsent(row) if name not in named] if hasattr(first, "unsent") and first else []
+
+    def conclude(self) -> list[str]:
+        """Once all rows are read. Gives notes."""
+        for need in self._shape.needs if self._has_rows else ():
+            if not _has(self._columns, need.name):
+                raise InputError(self._missing(need.step, need.name, [*self._columns, *need.added]))
+        hiding = self._shape.ever_added.items()
+        return [
+            f"Warning: step '{step}' adds the field `{name}`, which hides the input's column from later steps."
+            for name, step in hiding
+            if name != "id" and find_key(self._columns, name) is not None
+        ]
+
+    @staticmethod
+    def _missing(step: str, name: str, fields: list[str]) -> str:
+        known = no_such_field([each for each in fields if each != "$document"], name).partition(f"'{name}'.")[2]
+        return f"step '{step}' names the field '{name}', which no input column or earlier step gives.{known}"
+
+
+def _has(fields: Mapping[str, Any], name: str) -> bool:
+    parts = name.split(".")
+    names = (".".join(parts[:count]) for count in range(1, len(parts) + 1))
+    return name in fields or parts[0] == "id" or any(find_key(fields, each) is not None for each in names)
