@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from fanfold.client.deployment import Deployment
+from fanfold.client.finding import Finder, Found, read_input, with_input
 from fanfold.client.rehearsal import for_one_row, rehearse
 from fanfold.client.results import Results, RowResult
 from fanfold.client.status import find_job
 from fanfold.core import codec
-from fanfold.core.errors import InputError
+from fanfold.core.errors import InputError, RowError
 from fanfold.core.options import Controls
+from fanfold.documents.parse.extract import extract
 from fanfold.engine.host.plan import Plan
 from fanfold.steps.fields import find_key
 from fanfold.store.types import JobRecord
@@ -29,29 +31,37 @@ class Inspector:
 
     def __init__(self, client: Deployment, job_id: str) -> None:
         self._id, self._store, self._settings = job_id, client._store, client.settings
+        self._hosting = client.hosting
 
     async def record(self) -> JobRecord:
         return await find_job(self._store, self._id)
 
-    async def rows(self, start: int, count: int, *, only_failed: bool = False) -> tuple[list[RowResult], int | None]:
-        """Pending ones too, and the position at which the next page starts."""
-        record = await self.record()
-        results, total = await Results.of(self._store, record), record.total
-        if only_failed:
-            positions = await results.failed_positions(start, count + 1)
-        else:
-            positions = list(range(start, min(start + count + 1, total)))
-        later = positions[count] if len(positions) > count else None
-        return await results.rows(positions[:count]), later
+    async def rows(
+        self, start: int, count: int, step: str | None = None, status: str = "any", search: str = ""
+    ) -> Found:
+        """Input rows, or a step's records, in which every word of `search` occurs. Pending ones too."""
+        finder = Finder(self._store, self._id, await self._results(), step, status, search)
+        return await finder.find(start, count, shares_process=self._hosting.is_at_work)
 
-    async def row(self, position: int) -> RowResult:
-        """With its input."""
-        record, stored = await self._input(position)
-        [result] = await (await Results.of(self._store, record)).rows([position])
-        if stored:
-            given = codec.decode(stored)
-            result.id, result.input = given["id"], given["fields"]
-        return result
+    async def row(self, position: int, step: str | None = None) -> list[RowResult]:
+        """The row's one result, or its records after a step. After a reduce, `position` is that of a group."""
+        results = await self._results()
+        if step is not None and not results.has_input(step):
+            if not 0 <= position < (await results.extent(step))[1]:
+                raise RowNotFound(f"The step '{step}' of job {self._id} has no group at position {position}.")
+            return (await results.at(step, [position]))[0]
+        _, stored = await self._input(position)
+        return with_input((await results.at(step, [position]))[0], read_input(stored) if stored else None)
+
+    async def text(self, position: int) -> str | None:
+        _, stored = await self._input(position)
+        fields = (stored and codec.decode(stored)["fields"]) or {}
+        try:
+            fields = await extract(fields, ocr=(await self._plan()).shared.get("documents", {}).get("ocr", False))
+        except RowError as error:
+            raise InputError(str(error)) from error
+        text = fields.get(find_key(fields, "text") or "")
+        return text if isinstance(text, str) else None
 
     async def prompts(self, position: int, replacing: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
         """They are made again, since they are not stored. One that quotes an earlier reply shows a stand-in.
@@ -65,7 +75,7 @@ class Inspector:
         plan = for_one_row(await self._plan())
         rehearsal = await rehearse(plan, [stored], self._settings, Controls.decode(record.controls).query)
         return [
-            {"path": f"query {number}", "model": sent.model, "messages": sent.request.messages}
+            {"path": f"query {number}", "step": sent.step, "model": sent.model, "messages": sent.request.messages}
             for number, sent in enumerate(rehearsal.sent[:_MOST_PROMPTS], 1)
         ]
 
@@ -90,6 +100,9 @@ class Inspector:
         """A number that rises with each reply, paid for or cached."""
         tallies = (await self._store.usage_by_model(self._id)).values()
         return sum(tally.usage.total_tokens + tally.cache_hits for tally in tallies)
+
+    async def _results(self) -> Results:
+        return await Results.of(self._store, await self.record())
 
     async def _plan(self) -> Plan:
         return Plan.decode(await self._store.spec(self._id))

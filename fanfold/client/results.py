@@ -270,16 +270,25 @@ class Results:
             rows.append(row)
         return rows
 
-    async def failed_positions(self, start: int, count: int) -> list[int]:
-        if not self._outline.last_row_stage:
-            return await self._store.failed_rows(self._job, start, self._total, count)
-        found: list[int] = []
-        for first in range(start, self._total, _PAGE_ROWS):
-            rows = await self.rows(range(first, min(first + _PAGE_ROWS, self._total)))
-            found += [row.position for row in rows if row.status == "failed"]
-            if len(found) >= count:
-                break
-        return found[:count]
+    def is_in_first_stage(self, step: str | None) -> bool:
+        """Whether the store's own account of failed rows covers this step, or with none the input rows."""
+        return not (self._outline.last_row_stage if step is None else self._outline.stages[self._number(step)])
+
+    async def extent(self, step: str | None) -> tuple[int, int]:
+        """Where the outcomes that `at` reads begin, and how many positions there are."""
+        if step is None:
+            return (await self._extent(self._outline.last_row_stage))[0], self._total
+        return await self._extent(self._outline.stages[self._number(step)])
+
+    async def at(self, step: str | None, positions: Sequence[int]) -> list[list[RowResult]]:
+        """For each position a step's records, or with no step the row's one result. Pending ones too."""
+        if step is None or not positions:
+            return [[row] for row in await self.rows(positions)]
+        found = await self._read(self._number(step), (await self.extent(step))[0], positions)
+        return [
+            [RowResult(None, "pending", position=position)] if results is None else results
+            for position, results in zip(positions, found, strict=True)
+        ]
 
     async def in_failed_groups(self, positions: Sequence[int]) -> set[int]:
         """Those of these input rows whose records went into a group that then failed."""

@@ -4,6 +4,7 @@ FanfoldError
     InputError                  a bad job file, input, flag or setting; nothing was sent
         GraphError              a graph that is refused at load
         JobNotFound
+        SheetNeeded             a workbook of which one sheet must be chosen
     StoreError                  the store is unreachable, full, or of a newer format
     RowError                    a failure that ends a row, unless its workflow catches it
         QueryError              a query that has no good answer after its attempts
@@ -50,6 +51,14 @@ class MissingPlugin(InputError):
 
 class StoreError(FanfoldError):
     """The store is unreachable, full, or of a newer format."""
+
+
+class SheetNeeded(InputError):
+    """One of a workbook's sheets must be chosen."""
+
+    def __init__(self, message: str, titles: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.titles = list(titles)
 
 
 class RowError(FanfoldError):

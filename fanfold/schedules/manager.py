@@ -234,7 +234,14 @@ class Schedules:
             reason = f"The output of job {run.job} cannot be written, and is being tried again: {run.trouble}"
         elif status.status == "paused" and status.waiting_for != ["budget"]:
             reason = f"Job {run.job} is paused. {status.reason}"
-        return {"slot": slot, "job": run.job, "status": status.status, "rows": status.rows._asdict(), "reason": reason}
+        return {
+            "slot": slot,
+            "job": run.job,
+            "status": status.status,
+            "rows": status.rows._asdict(),
+            "reason": reason,
+            "waitingFor": status.waiting_for,
+        }
 
 
 def _taken(name: str) -> InputError:

@@ -17,13 +17,31 @@ from starlette.types import ASGIApp
 from fanfold.client.inspection import RowNotFound
 from fanfold.core.errors import InputError, JobNotFound, StoreError
 from fanfold.schedules.manager import ScheduleNotFound
-from fanfold.web import health, jobs, operations, results, rows, schedules
+from fanfold.web import health, jobs, operations, previews, results, rows, schedules
 from fanfold.web.guard import Guard, is_open
 from fanfold.web.responses import refusal
 from fanfold.web.service import Service
 from fanfold.web.shapes import refusals
 
 _STATIC = Path(__file__).with_name("static")
+
+
+_PATH_PARTS = {
+    "job_id": "The job's `id`.",
+    "position": "The row's place in the input, or after a reduce the group's, from 0.",
+    "name": "The schedule's name.",
+}
+_SUCCESSES = {"200": "The answer.", "201": "The job is new.", "204": "It is done."}
+
+
+def _explain(operation: dict[str, Any]) -> None:
+    """What many routes have in common."""
+    for parameter in operation.get("parameters", ()):
+        if parameter["in"] == "path":
+            parameter["description"] = _PATH_PARTS[parameter["name"]]
+    for status, answer in operation["responses"].items():
+        if answer["description"] == "Successful Response":
+            answer["description"] = _SUCCESSES[status]
 
 
 class _Api(FastAPI):
@@ -34,6 +52,7 @@ class _Api(FastAPI):
             for operation in operations_of_path.values():
                 # A bad parameter is a 400 here, like any other bad input.
                 operation["responses"].pop("422", None)
+                _explain(operation)
                 operation["security"] = [] if is_open(path) else [{"token": []}]
         for unused in ("HTTPValidationError", "ValidationError"):
             document["components"]["schemas"].pop(unused, None)
@@ -72,7 +91,7 @@ def create_app(service: Service, *, token: str | None, most_body_bytes: int, sta
     )
     app.state.service = service
     app.state.progress = health.Progress(service, stall_seconds)
-    for router in (jobs.router, results.router, rows.router, schedules.router, operations.router):
+    for router in (jobs.router, previews.router, results.router, rows.router, schedules.router, operations.router):
         app.include_router(router, responses=refusals(401, 403, 503))
     app.include_router(health.router)
     for path in ("/", "/docs"):

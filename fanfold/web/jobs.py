@@ -58,7 +58,9 @@ async def submit_job(
 
 @router.get("", response_model=shapes.JobPage)
 async def list_jobs(
-    service: Served, offset: Annotated[int, Query(ge=0, le=10**9)] = 0, limit: Annotated[int, Query(ge=1, le=500)] = 50
+    service: Served,
+    offset: Annotated[int, Query(ge=0, le=10**9, description="How many newer jobs to pass over.")] = 0,
+    limit: Annotated[int, Query(ge=1, le=500, description="The most jobs to give.")] = 50,
 ) -> Response:
     """Newest first, without their outputs."""
     jobs, later = await asyncio.gather(service.jobs(offset=offset, limit=limit), service.job_ids(offset + limit, 1))

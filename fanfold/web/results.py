@@ -40,12 +40,18 @@ router = APIRouter(tags=["Rows"], responses=refusals(400, 404))
 @router.get(
     "/v1/jobs/{job_id}/results",
     response_class=Response,
-    responses={200: {"content": {media_type: {} for media_type in _MEDIA_TYPES.values()}}},
+    responses={
+        200: {
+            "model": list[shapes.ResultLine],
+            "description": "As jsonl, a ResultLine on each line. A table has a column for each field of `data`.",
+            "content": {media_type: {} for media_type in _MEDIA_TYPES.values()},
+        }
+    },
 )
 async def download_results(
     service: Served,
     job_id: str,
-    kind: Annotated[Format, Query(alias="format")] = "jsonl",
+    kind: Annotated[Format, Query(alias="format", description="Only jsonl starts to arrive at once.")] = "jsonl",
     keep: Annotated[str, Query(description="Columns of the input to copy, separated by commas, or * for all.")] = "",
     step: Annotated[
         str | None, Query(description="An earlier step, whose records are given in place of the last's.")

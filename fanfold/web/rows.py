@@ -1,4 +1,4 @@
-"""The routes that show a job's rows."""
+"""The routes that find and show a job's rows."""
 
 from __future__ import annotations
 
@@ -6,26 +6,29 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from fanfold.client.inspection import Inspector
+from fanfold.client.inspection import Inspector, RowNotFound
 from fanfold.client.results import RowResult
 from fanfold.core.values import to_json_value
 from fanfold.web import shapes
+from fanfold.web.excerpts import excerpt
 from fanfold.web.responses import Json
 from fanfold.web.service import Served
 from fanfold.web.shapes import refusals
 
-_EXCERPT_CHARACTERS = 300
+Step = Annotated[str | None, Query(description="A step, whose records are given in place of the input rows.")]
 
 router = APIRouter(prefix="/v1/jobs/{job_id}/rows", tags=["Rows"], responses=refusals(400, 404))
 
 
-def _summary(row: RowResult, characters: int | None = None) -> dict[str, Any]:
+def _summary(row: RowResult) -> dict[str, Any]:
+    long = {"output": row.output, "data": row.data, "error": row.error, "input": row.input, "unread": row.unread}
     return {
         "position": row.position,
         "id": row.id,
         "status": row.status,
-        "output": row.output and row.output[:characters],
-        "error": row.error and row.error[:characters],
+        "step": row.step,
+        "missingQuotes": sum(quote["match"] == "missing" for quote in row.quotes),
+        **{name: excerpt(value) for name, value in long.items()},
         "consumedUsage": row.consumed_usage.to_json(),
         "cost": row.cost,
     }
@@ -35,32 +38,56 @@ def _summary(row: RowResult, characters: int | None = None) -> dict[str, Any]:
 async def list_rows(
     service: Served,
     job_id: str,
+    search: Annotated[
+        str, Query(max_length=500, description="Words that must all occur in the id, input, answer or error.")
+    ] = "",
+    status: Annotated[Literal["any", "ok", "failed", "pending"], Query(description="Only rows in this state.")] = "any",
+    step: Step = None,
     start: Annotated[int, Query(ge=0, le=2**40, description="The first position to look at.")] = 0,
-    limit: Annotated[int, Query(ge=1, le=200)] = 50,
-    status: Literal["any", "failed"] = "any",
+    limit: Annotated[int, Query(ge=1, le=200, description="The most rows. One row's records stay together.")] = 50,
 ) -> Response:
-    """In input order, with each output and error cut to 300 characters."""
-    rows, later = await Inspector(service, job_id).rows(start, limit, only_failed=status == "failed")
-    return Json({"rows": [_summary(row, _EXCERPT_CHARACTERS) for row in rows], "next": later})
+    """In input order, with texts cut to 300 characters.
+
+    A search answers within two seconds with what it has found, perhaps nothing. Go on from `next` until it is null.
+    """
+    found = await Inspector(service, job_id).rows(start, limit, step, status, search)
+    return Json({"rows": [_summary(row) for row in found.rows], "next": found.next, "positions": found.positions})
 
 
 @router.get("/{position}", response_model=shapes.WholeRow)
-async def show_row(service: Served, job_id: str, position: int) -> Response:
+async def show_row(
+    service: Served,
+    job_id: str,
+    position: int,
+    step: Step = None,
+    record: Annotated[str | None, Query(description="With `step`, the id of one of several records.")] = None,
+) -> Response:
     """Its input, output, attempts and usage. A document that travels as bytes is shown by its format and size."""
-    row = await Inspector(service, job_id).row(position)
-    if row.input and (document := row.input.get("$document")):
-        row.input["$document"] = {"format": document["format"], "bytes": len(document.get("data", b""))}
+    results = await Inspector(service, job_id).row(position, step)
+    row = next((each for each in results if record in (None, str(each.id)) or each.status == "pending"), None)
+    if row is None:
+        raise RowNotFound(f"The step '{step}' has no such record at position {position}.")
+    whole = {"output": row.output, "data": row.data, "error": row.error, "input": row.input, "unread": row.unread}
+    # The first record carries the usage of them all.
+    billed = results[0]
     details = {
-        "input": row.input,
-        "data": row.data,
-        "partialOutput": row.partial_output,
-        "attempts": row.attempts,
+        "model": row.model,
         "quotes": row.quotes,
-        "cachedUsage": row.cached_usage.to_json(),
-        "unknownAttempts": row.unknown_attempts,
+        "partialOutput": row.partial_output,
+        "attempts": billed.attempts,
+        "consumedUsage": billed.consumed_usage.to_json(),
+        "cost": billed.cost,
+        "cachedUsage": billed.cached_usage.to_json(),
+        "unknownAttempts": billed.unknown_attempts,
         "metadata": to_json_value(row.metadata),
     }
-    return Json(_summary(row) | details)
+    return Json(_summary(row) | whole | details)
+
+
+@router.get("/{position}/text", response_model=shapes.Text)
+async def show_text(service: Served, job_id: str, position: int) -> Response:
+    """The text in which the row's quotes are placed. That of a PDF or an office file is read from it again."""
+    return Json({"text": await Inspector(service, job_id).text(position)})
 
 
 @router.get("/{position}/prompts", response_model=shapes.Prompts)

@@ -13,6 +13,7 @@ from starlette.requests import Request
 
 from fanfold.client.draft import Draft
 from fanfold.client.inputs import Files
+from fanfold.client.preview import Preview, preview
 from fanfold.client.submission import Submission
 from fanfold.core import codec
 from fanfold.core.datafile import parse_data
@@ -41,6 +42,11 @@ async def submit(service: Service, request: Request, key_text: str | None) -> Su
         draft.distinct = key.name if key else ""
         async with Submission(service, draft) as submission:
             return await _seal(submission, key)
+
+
+async def look_ahead(service: Service, request: Request) -> Preview:
+    async with _received(request) as (body, folder):
+        return await preview(service, await asyncio.to_thread(_draft, service, body, folder))
 
 
 async def _seal(submission: Submission, key: IdempotencyKey | None) -> Submitted:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-from fanfold.core.errors import InputError, suggest
+from fanfold.core.errors import InputError, SheetNeeded, suggest
 from fanfold.documents import limits
 from fanfold.documents.read import grids
 from fanfold.documents.read.cells import plain_value, unit_of
@@ -86,12 +86,16 @@ def _choose(sheets: Sequence[Sheet], name: str, choice: str | None) -> Sheet | N
                 return sheet
         if choice.isdecimal() and 1 <= int(choice) <= len(sheets):
             return sheets[int(choice) - 1]
-        raise InputError(f"{name}: there is no sheet '{choice}'.{suggest(choice, titles)} It has: {', '.join(titles)}.")
+        raise SheetNeeded(
+            f"{name}: there is no sheet '{choice}'.{suggest(choice, titles)} It has: {', '.join(titles)}.", titles
+        )
     visible = [sheet for sheet in sheets if sheet.is_visible]
     filled = visible if len(visible) == 1 else list(filter(_has_data, visible))
     if len(filled) > 1:
         listed = ", ".join(f"'{sheet.title}'" for sheet in filled)
-        raise InputError(f"{name}: several sheets have data: {listed}. Choose one with --sheet.")
+        raise SheetNeeded(
+            f"{name}: several sheets have data: {listed}. Choose one with --sheet.", (sheet.title for sheet in filled)
+        )
     return filled[0] if filled else None
 
 

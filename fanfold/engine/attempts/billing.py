@@ -15,6 +15,7 @@ from fanfold.store.operations import OperationFailed
 from fanfold.store.types import NO_BUDGET, UNPRICED, Attempt, Bill, Claim, Correction, JobRecord
 
 NOT_SENT = Bill(NO_USAGE, 0, "not sent")
+_REASON_CHARACTERS = 160
 
 log = logging.getLogger("fanfold")
 
@@ -28,7 +29,7 @@ def reservation(record: JobRecord, driver: Driver, worst_cost: int | None) -> in
     return worst_cost
 
 
-def _bill(driver: Driver, result: Reply | DriverError, seconds: float | None) -> Bill:
+def _bill(driver: Driver, result: Reply | DriverError, seconds: float | None, rejected: str) -> Bill:
     if isinstance(result, Reply):
         reply = result
         note = f"{reply.finish_reason}: {reply.usage.total_tokens} tokens" if reply.usage else "a reply without usage"
@@ -39,7 +40,17 @@ def _bill(driver: Driver, result: Reply | DriverError, seconds: float | None) ->
     cost = 0 if is_free else driver.cost(reply, batch=True) if seconds is None else driver.cost(reply)
     note = note if reply.usage else f"unknown: {note}"
     note = f"batch: {note}" if seconds is None else f"{note}, {seconds:.2f} s"
+    if isinstance(result, DriverError):
+        # Refusals for a rate limit are many, and their kind says it all.
+        note += "" if result.fault == "rate-limit" else f". {_one_line(str(result))}"
+    elif rejected:
+        note += f". Asked again after: {_one_line(rejected)}"
     return Bill(reply.usage, UNPRICED if cost is None else cost, note)
+
+
+def _one_line(reason: str) -> str:
+    line = " ".join(reason[: 4 * _REASON_CHARACTERS].split()).encode(errors="replace").decode().replace("\0", "")
+    return line if len(line) <= _REASON_CHARACTERS else f"{line[: _REASON_CHARACTERS - 3]}..."
 
 
 async def settle(
@@ -52,6 +63,7 @@ async def settle(
     path: str = "",
     entry: bytes = b"",
     corrections: Sequence[Correction] = (),
+    rejected: str = "",
     *,
     waits: bool = True,
     call: Call | None = None,
@@ -59,8 +71,9 @@ async def settle(
     """Save and measure what an attempt brought. It has no `seconds` if it went in a batch.
 
     Unless it `waits`, this returns once the write is queued. Later operations of this process come after it.
+    A reply is saved before it is judged, so the reason why it was `rejected` is noted with the next.
     """
-    bill = _bill(driver, result, seconds)
+    bill = _bill(driver, result, seconds, rejected)
     saving = asyncio.ensure_future(host.store.settle_attempt(claim, attempt, bill, path, entry, corrections))
     try:
         is_new = await saving if waits or saving.done() else True

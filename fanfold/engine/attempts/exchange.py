@@ -39,6 +39,7 @@ class Asker(Protocol):
     consumed: Usage
     revision: int
     cache_key: str
+    rejected: str
     fallback: Fallback | None
 
     def attempt(self, attempt_id: str, reserve: int = 0) -> Attempt: ...
@@ -190,7 +191,7 @@ class Exchange:
         corrections = self.provider.limiter.settled(self.passage, reply.usage, reply.limits)
         entry = query.received(reply)
         waits = not self.row.is_harmless or len(reply.content) > _LARGE_REPLY_CHARACTERS
-        saved = query.path, entry, corrections
+        saved = query.path, entry, corrections, query.rejected
         await settle(
             self.host, self.row.claim, self.attempt, driver, reply, seconds, *saved, waits=waits, call=self.call
         )

@@ -18,6 +18,7 @@ from typing import Any
 from fanfold.core import codec
 from fanfold.core.errors import FanfoldError, MissingPlugin, RowError
 from fanfold.drivers.transport import pool_in_use
+from fanfold.drivers.usable import usable_providers
 from fanfold.engine.host.duties import Duty
 from fanfold.engine.host.host import Host
 from fanfold.engine.host.job import OpenJobs, OpenMap
@@ -33,6 +34,8 @@ _HEARTBEATS_PER_LEASE = 10
 _RELEASE_SECONDS = 5.0
 # Rows that wait for a limit are no load, but take memory.
 _MOST_WAITING_ROWS, _MOST_HELD_BYTES = 4000, 128 * 2**20
+# Steps and nodes have names. Chunks and the rows of a map have numbers, which do not tell causes apart.
+_NAMED_PLACES = re.compile(r"\w+ '[^']*'")
 _NUMBERS = re.compile(r"\d[\d,.]*")
 
 log = logging.getLogger("fanfold")
@@ -41,6 +44,7 @@ log = logging.getLogger("fanfold")
 class Runner(Host, ABC):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self._providers = usable_providers(self.settings) if self.store.on_cluster else {}
         self.lease = Lease(self.store, self.settings.lease_seconds, self._report)
         self.heartbeat = Duty(self._keep_lease, self.settings.lease_seconds / _HEARTBEATS_PER_LEASE, rest=0.05)
         self.jobs = OpenJobs(self)
@@ -221,9 +225,14 @@ class Runner(Host, ABC):
             await self.store.end_row(row.claim, stored, progress=outcome.progress)
             return
         log.info("Failed: %s", error, extra={"where": {"job": row.claim.job, "row": row.top, "id": outcome.id}})
-        cause = f"{error.kind}: {_NUMBERS.sub('#', error.message[:80])}".encode(errors="replace").decode()
-        example = codec.encode({"kind": error.kind, "row": outcome.id, "message": str(error)[:1000]})
-        await self.store.end_row(row.claim, stored, cause, example, outcome.progress)
+        place = ", ".join(_NAMED_PLACES.findall(error.where))[:400]
+        cause = f"{error.kind}: {_NUMBERS.sub('#', error.message[:80])} {place}".strip()
+        example = {"kind": error.kind, "row": outcome.id, "message": str(error)[:1000]}
+        example |= {"place": place} if place else {}
+        example |= {"position": row.top} if 0 <= row.top == row.claim.row else {}
+        await self.store.end_row(
+            row.claim, stored, cause.encode(errors="replace").decode(), codec.encode(example), outcome.progress
+        )
 
     # The lease
 
@@ -254,6 +263,7 @@ class Runner(Host, ABC):
         load = {"slots": self.slots.count, "inFlight": self.slots.taken, "rows": len(self.rows)}
         jobs: dict[str, Any] = {"jobs": list(self.hosted or ()), "waits": self.jobs.waits()}
         jobs |= {"objectsAway": self.store.objects_away} if self.store.objects_away else {}
+        report |= {"providers": self._providers}
         return codec.encode({**report, **load, **jobs, "stopping": self.stopping, "models": self.measures.to_data()})
 
 

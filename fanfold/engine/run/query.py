@@ -125,6 +125,8 @@ class Query:
     consumed: Usage = NO_USAGE
     revision: int = 0
     cache_key: str = ""
+    rejected: str = ""
+    """Why the latest reply could not be used."""
     _follow_up: list[Message] | None = None
     _cache_is_stale: bool = False
     _asked: str = ""
@@ -268,7 +270,8 @@ class Query:
         try:
             answer = self._judge(reply)
         except TryAgain as failure:
-            self._report(failure.error.message)
+            self.rejected = failure.error.message
+            self._report(self.rejected)
             raise
         if self.cache_key:
             job.host.cache(job.id, self.cache_key, reply_to_data(reply))
