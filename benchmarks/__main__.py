@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import documents, faults, fleet, growth, many_jobs, pipelines, speed
+from benchmarks import documents, faults, fleet, growth, many_jobs, pipelines, quotes, speed
 from benchmarks.contenders import CONTENDERS
 from benchmarks.processes import BenchmarkFailed
 from benchmarks.tables import markdown
@@ -29,6 +29,7 @@ PARTS = {
     "size": (growth.size, "time and memory for ten times the rows (from 4,000)"),
     "graphs": (growth.graphs, "time for ten times the nodes and loop rounds (from 9,000) and mapAgent rows (2,000)"),
     "documents": (documents.documents, "pages a second of typed PDFs beside release 0.1.0, and of OCR"),
+    "quotes": (quotes.quotes, "placing 200 quotes in texts of 2 and 20 MB, and the event loop meanwhile"),
     "million": (growth.million, "a million short rows, embedded and on a worker; runs only when named"),
 }
 

@@ -34,6 +34,8 @@ COLUMNS = {
     "lastEnd": ("All have ended, s", ",.1f"),
     "cpuShare": ("Worker's CPU, of a core", ".1%"),
     "redisShare": ("Redis's CPU, of a core", ".1%"),
+    "cpuSeconds": ("CPU, s", ".2f"),
+    "stallMs": ("Longest stall of the event loop, ms", ".0f"),
     "value": ("Measured", ",.2f"),
     "target": ("Target", ""),
     "met": ("Met", ""),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,8 +18,8 @@ from fanfold.client.errand import Errand
 from fanfold.client.estimate import uncached_cost
 from fanfold.client.handle import AsyncJobHandle
 from fanfold.client.inputs import open_rows
-from fanfold.client.inspection import Inspector
 from fanfold.client.results import RowResult
+from fanfold.client.scored_step import ScoredStep
 from fanfold.client.status import JobStatus
 from fanfold.core import codec
 from fanfold.core.errors import InputError, suggest
@@ -84,12 +83,14 @@ async def compare(
     if out is not None:
         check_output(out, report)
     found = Comparison([await _bill(client, status) for status in statuses])
+    steps = [await ScoredStep.of(client, status, name or None) for status in statuses]
+    first_labelled: list[int] = []
 
     def work() -> None:
         with contextlib.closing(_Rows(len(job_ids), name or None, column or None)) as rows:
             for side, job_id in enumerate(job_ids):
-                pages = errand.pull(AsyncJobHandle(client, job_id).pages(with_inputs=True))
-                rows.add_results(side, job_id, pages, with_labels=labelled is None)
+                pages = errand.pull(steps[side].pages())
+                first_labelled.append(rows.add_results(side, job_id, pages, with_labels=labelled is None))
             if labelled is not None:
                 rows.add_labels(errand.watch(labelled), found.notes)
             rows.score(found)
@@ -100,10 +101,11 @@ async def compare(
                 found.notes += output.notes
 
     await errand.run(work)
-    for status in statuses:
+    for status, step, position in zip(statuses, steps, first_labelled, strict=True):
+        found.notes += step.notes()
         if (ended := status.rows.ok + status.rows.failed) < status.rows.total:
             found.notes.append(f"Job {status.id} is {status.status}: only {ended:,} of its rows had ended.")
-        if column and await _sends(Inspector(client, status.id), column):
+        if column and await step.sends(column, position):
             found.notes.append(f"Job {status.id} sent the column '{column}' to the model, so its score means little.")
     found.notes[:0] = report.notes
     return found
@@ -119,12 +121,6 @@ async def _bill(client: Deployment, status: JobStatus) -> dict[str, Any]:
     }
 
 
-async def _sends(inspector: Inspector, column: str) -> bool:
-    """Whatever the workflow, a column is sent if a mark that is put in it shows in a rehearsal."""
-    mark = secrets.token_hex(8)
-    return mark in repr(await inspector.prompts(0, replacing={column: mark}))
-
-
 class _Rows:
     def __init__(self, sides: int, name: str | None, column: str | None) -> None:
         self._database = temporary_database(_TABLE)
@@ -137,9 +133,10 @@ class _Rows:
     def close(self) -> None:
         self._database.close()
 
-    def add_results(self, side: int, job_id: str, pages: Iterator[list[RowResult]], *, with_labels: bool) -> None:
+    def add_results(self, side: int, job_id: str, pages: Iterator[list[RowResult]], *, with_labels: bool) -> int:
+        """Gives the position of a row whose input has a label, or else 0."""
         lacking: RowResult | None = None
-        has_field = False
+        has_field, labelled = False, None
         for page in pages:
             for result in page:
                 fields, answer = result.input or {}, None
@@ -151,6 +148,8 @@ class _Rows:
                 text = value_at(fields, "text")
                 excerpt = _stored(text[:_EXCERPT_CHARACTERS] if isinstance(text, str) else None)
                 label = self._label(fields) if with_labels else None
+                if labelled is None and self._column and not is_empty(value_at(fields, self._column)):
+                    labelled = result.position
                 self._database.execute(
                     f"INSERT INTO rows (id, given_id, excerpt, label, ended{side}, input{side}, answer{side}) "
                     "VALUES (?1, ?2, ?3, ?4, 1, ?5, ?6) ON CONFLICT (id) DO UPDATE "
@@ -159,6 +158,7 @@ class _Rows:
                 )
         if lacking and not has_field:
             raise InputError(f"--label: no answer of job {job_id} has {_among('field', self._name, lacking.data)}")
+        return labelled or 0
 
     def add_labels(self, rows: Iterator[Row], notes: list[str]) -> None:
         strangers = 0
@@ -241,7 +241,10 @@ class _Rows:
         if unequal := self._count(f"{self._paired} AND input0 != input1"):
             found.notes.append(f"The jobs' inputs differ in {unequal:,} rows of one id, so this may not be fair.")
         if found.unpaired:
-            found.notes.append(f"The jobs' inputs differ: {found.unpaired:,} rows ended in only one, and are left out.")
+            found.notes.append(
+                f"The jobs' inputs differ: {found.unpaired:,} rows ended in only one, and are left out of the scores, "
+                "but not of the costs."
+            )
         if not self._column:
             return
         gained = self._count(f"{self._compared} AND said1 = truth AND said0 IS NOT truth")

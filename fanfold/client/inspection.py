@@ -63,16 +63,18 @@ class Inspector:
         text = fields.get(find_key(fields, "text") or "")
         return text if isinstance(text, str) else None
 
-    async def prompts(self, position: int, replacing: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
+    async def prompts(
+        self, position: int, replacing: Mapping[str, Any] | None = None, plan: Plan | None = None
+    ) -> list[dict[str, Any]]:
         """They are made again, since they are not stored. One that quotes an earlier reply shows a stand-in.
 
-        `replacing` gives other values to columns that the row has.
+        `replacing` gives other values to columns that the row has, and `plan` stands in for the job's.
         """
         record, stored = await self._input(position)
         if replacing and (fields := (given := codec.decode(stored))["fields"]):
             fields |= {key: value for name, value in replacing.items() if (key := find_key(fields, name))}
             stored = codec.encode(given)
-        plan = for_one_row(await self._plan())
+        plan = for_one_row(plan or await self._plan())
         rehearsal = await rehearse(plan, [stored], self._settings, Controls.decode(record.controls).query)
         return [
             {"path": f"query {number}", "step": sent.step, "model": sent.model, "messages": sent.request.messages}

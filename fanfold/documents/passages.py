@@ -28,7 +28,7 @@ from fanfold.documents.wording import (
 _PIECE, _BLOCK, _MARGIN = 65_536, 256, 48
 # A quote that shares _GRAM + _STRIDE - 1 letters in a row with the text is sure to be noticed there.
 _GRAM, _STRIDE = 8, 4
-_MOST_VOTES, _MOST_SCORED, _MOST_READ, _MOST_REPEATS = 1500, 60, 4, 200
+_MOST_VOTES, _MOST_SCORED, _MOST_READ, _MOST_REPEATS = 500, 40, 4, 200
 _LONGEST_CLOSE = 10_000
 
 _NOT_WORDS = re.compile(
@@ -181,7 +181,8 @@ class Finder:
             some = places[first : min(bisect.bisect_left(places, high), first + left)]
             for place in some:
                 votes[place - at] += 1 / len(places)
-            left -= len(some)
+            if not (left := left - len(some)):
+                break
         starts = sorted(votes, key=votes.__getitem__, reverse=True)[:_MOST_SCORED]
         return starts or self._starts_by_part(quote, min(size // 5, 8), low, high)
 

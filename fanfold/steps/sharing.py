@@ -47,9 +47,10 @@ async def share_query(
             else:
                 await asyncio.gather(ask_for(members[: len(members) // 2]), ask_for(members[len(members) // 2 :]))
             return
-        share = Usage(*(count // len(members) for count in scope.usage.counts()))
-        for at, answer in zip(members, answers, strict=True):
+        for turn, (at, answer) in enumerate(zip(members, answers, strict=True)):
             if answer is not None:
+                # The shares sum to the whole, so that a job from the cache knows what it would have cost.
+                share = Usage(*((count + turn) // len(members) for count in scope.usage.counts()))
                 results[at] = answer
                 scope.to_cache(cache_keys[at], answer, share)
         await asyncio.gather(*(ask_for([at]) for at in members if at not in results))

@@ -11,6 +11,7 @@ import fanfold
 from fanfold.client import intervals
 from fanfold.client.answers import meaning
 from tests.harness import marker, read_lines
+from tests.steps.support import TICKETS, run, tickets, triage_rules
 from tests.web.serving import Server, refused, succeeded
 
 KINDS = ["complaint", "question", "praise"]
@@ -124,7 +125,7 @@ def test_unfair_comparisons_are_named_and_mistakes_refused(embedded):
     honest = client.submit({**JOB, "prompt": "${:row.body}"}, [{**rows[0], "body": "Other."}, rows[1]]).wait().id
     assert client.compare(leaking, honest, label="kind=truth").notes == [
         "The jobs' inputs differ in 1 rows of one id, so this may not be fair.",
-        "The jobs' inputs differ: 1 rows ended in only one, and are left out.",
+        "The jobs' inputs differ: 1 rows ended in only one, and are left out of the scores, but not of the costs.",
         f"Job {leaking} sent the column 'truth' to the model, so its score means little.",
     ]
     for options, message in [
@@ -136,6 +137,51 @@ def test_unfair_comparisons_are_named_and_mistakes_refused(embedded):
     ]:
         with pytest.raises(fanfold.InputError, match=message):
             client.compare(leaking, **options)
+
+
+def test_a_field_is_scored_at_the_step_that_gives_it_and_a_filter_by_what_it_keeps(embedded, provider):
+    provider.configure(
+        rules=[{"contains": ["Urgent?", marker(n)], "json": "yes"} for n in (0, 1, 3)]
+        + [{"contains": "Urgent?", "json": "no"}, *triage_rules()]
+    )
+    client = embedded.client()
+    rows = [row | {"truth": "complaint", "urgent": "Y" if n < 3 else "N"} for n, row in enumerate(tickets(8))]
+    urgent = {"name": "pressing", "filter": "Urgent?"}
+    whole = run(client, [*TICKETS[:2], urgent, TICKETS[2]], rows).id
+    first = run(client, [urgent], rows).id
+
+    kinds = client.compare(whole, label="kind=truth")
+    assert (kinds.rows, kinds.jobs[0]["accuracy"], kinds.notes) == (8, 6 / 8, [])
+    kept = client.compare(first, label="pressing=urgent")
+    assert [(row["id"], row["answer"]) for row in kept.examples] == [("t2", False), ("t3", True)]
+    later = client.compare(whole, label="pressing=urgent")
+    assert (later.rows, later.jobs[0]["accuracy"]) == (6, 5 / 6)
+    assert later.notes == [f"Job {whole} dropped 2 records on the way to the step 'pressing'. They are left out."]
+
+
+def test_a_label_that_only_some_rows_have_or_only_a_later_step_sends_is_noticed(embedded, provider):
+    provider.configure(rules=[{"json": {"kind": "praise"}}])
+    client = embedded.client()
+    rows = [{"id": 0, "body": "a"}, {"id": 1, "body": "b", "truth": "praise"}]
+    asking = {"prompt": "${:row.body}", "output": JOB["output"]}
+    steps = [asking, {"where": {"kind": "praise"}}, {"prompt": "${:row}", "output": JOB["output"]}]
+    for job in (client.submit(JOB, rows).wait(), run(client, steps, rows)):
+        assert "sent the column 'truth'" in client.compare(job.id, label="kind=truth").notes[-1]
+    afterwards = run(client, [asking, {"name": "reply", "prompt": "${:row}"}], rows)
+    assert client.compare(afterwards.id, label="kind=truth").notes == []
+
+
+def test_a_packed_trial_costs_the_same_from_the_cache_and_exploded_records_are_warned_of(embedded, provider):
+    client, job = embedded.client(), {**JOB, "output": {"fields": ["label"]}}
+    rows = [{"id": n, "text": marker(n), "tags": ["a", "b"]} for n in range(10)]
+    single, packed, cached = (client.submit(job, rows, **pack).wait() for pack in ({}, {"pack": 5}, {"pack": 5}))
+
+    found = client.compare(single.id, cached.id)
+
+    assert (found.rows, found.changed, cached.cost) == (10, 0, 0)
+    assert [each["cost"] for each in found.jobs] == pytest.approx([single.cost, packed.cost])
+    exploded = run(client, [{"explode": "tags"}, {"prompt": "${:row.tags}"}], rows).id
+    assert "too narrow" in client.compare(exploded, exploded).notes[0]
 
 
 def test_a_server_compares_too(embedded, provider):

@@ -6,6 +6,7 @@ A job's trace id, and the id of its own span, follow from the job's id, so worke
 from __future__ import annotations
 
 import asyncio
+import atexit
 import contextlib
 import copy
 import functools
@@ -102,7 +103,7 @@ def open_tracing(*, direct: bool) -> Tracing | None:
             return None if isinstance(provider, api.NoOpTracerProvider) else Tracing(provider, direct=direct)
     if not any(map(_variable, _TURNED_ON_BY)) or _variable("OTEL_TRACES_EXPORTER") == "none":
         return None
-    return Tracing(provider, direct=direct) if (provider := _own_provider()) else None
+    return Tracing(provider, direct=direct, is_own=True) if (provider := _own_provider()) else None
 
 
 def _ids(job: str, generation: int) -> tuple[int, int]:
@@ -139,12 +140,12 @@ def _given(attributes: Mapping[str, Any]) -> dict[str, Any]:
 class Tracing:
     """A failure is given by its kind alone, since its message may quote a prompt or a reply."""
 
-    def __init__(self, provider: Any, *, direct: bool) -> None:
+    def __init__(self, provider: Any, *, direct: bool, is_own: bool = False) -> None:
         """A `direct` call from Python is no job: its spans go under the caller's own."""
         from opentelemetry import context, trace
 
         self._api, self._no_parent = trace, context.Context()
-        self._provider, self._direct = provider, direct
+        self._provider, self._direct, self._is_own = provider, direct, is_own
         self._tracer = provider.get_tracer("fanfold")
         self._captures = _variable(_CAPTURE) in ("true", "span_only", "span_and_event")
 
@@ -250,3 +251,5 @@ class Tracing:
             flushing = threading.Thread(target=self._provider.force_flush, daemon=True)
             flushing.start()
             await asyncio.to_thread(flushing.join, _FLUSH_SECONDS)
+            if flushing.is_alive() and self._is_own:
+                atexit.unregister(self._provider.shutdown)
