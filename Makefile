@@ -11,7 +11,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-full test-live lint chaos bench docs constraints programs llama
+.PHONY: demo test test-full test-live lint chaos bench docs constraints programs llama seaweedfs
 
 demo: .venv/$(if $(filter local/%,$(MODEL)),local,core).installed
 	@FANFOLD_REDIS_URL= $(BIN)/fanfold run tasks/summarize.yaml tasks/documents --model $(MODEL) --no-cache || \
@@ -38,7 +38,7 @@ lint: .venv/dev.installed
 chaos: .venv/dev.installed programs
 	$(BIN)/python -m tests.faults.chaos --seed $(SEED) --faults $(FAULTS)
 
-bench: .venv/dev.installed programs
+bench: .venv/dev.installed programs seaweedfs
 	$(BIN)/python -m benchmarks $(PARTS)
 
 # The pages that are generated from the code.
@@ -56,6 +56,11 @@ llama:
 	@command -v llama-server >/dev/null || test -x .venv/llama/bin/llama-server || \
 		micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/llama" --channel conda-forge 'llama.cpp=*=cpu*' || \
 		{ echo "The full tests need llama.cpp's llama-server on the PATH, or micromamba to install it." >&2; exit 1; }
+
+seaweedfs:
+	@command -v weed >/dev/null || test -x .venv/seaweedfs/bin/weed || \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/seaweedfs" --channel conda-forge seaweedfs || \
+		{ echo "The benchmarks need SeaweedFS's weed on the PATH, or micromamba to install it." >&2; exit 1; }
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fanfold needs Python 3.11 or newer: make PYTHON=...")'

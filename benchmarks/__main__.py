@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import documents, faults, fleet, growth, many_jobs, pipelines, quotes, speed
+from benchmarks import documents, faults, fleet, growth, many_jobs, objects, pipelines, quotes, speed
 from benchmarks.contenders import CONTENDERS
 from benchmarks.processes import BenchmarkFailed
 from benchmarks.tables import markdown
@@ -30,8 +30,12 @@ PARTS = {
     "graphs": (growth.graphs, "time for ten times the nodes and loop rounds (from 9,000) and mapAgent rows (2,000)"),
     "documents": (documents.documents, "pages a second of typed PDFs beside release 0.1.0, and of OCR"),
     "quotes": (quotes.quotes, "placing 200 quotes in texts of 2 and 20 MB, and the event loop meanwhile"),
+    "objects": (objects.speed, "a worker with an object store beside one without (10,000 rows)"),
+    "gigabytes": (objects.documents, "5 GB of documents through a Redis of 256 MB; runs only when named"),
+    "packed": (objects.million, "a million short rows with an object store; runs only when named"),
     "million": (growth.million, "a million short rows, embedded and on a worker; runs only when named"),
 }
+LONG = ("gigabytes", "packed", "million")
 
 
 def read_options():
@@ -41,7 +45,7 @@ def read_options():
         epilog="parts:\n" + "\n".join(f"  {name:10}{about}" for name, (_, about) in PARTS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("parts", nargs="*", metavar="PART", default=[name for name in PARTS if name != "million"])
+    parser.add_argument("parts", nargs="*", metavar="PART", default=[name for name in PARTS if name not in LONG])
     parser.add_argument(
         "--only", type=lambda text: text.split(","), default=list(CONTENDERS), help=",".join(CONTENDERS)
     )

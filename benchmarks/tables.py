@@ -21,6 +21,7 @@ COLUMNS = {
     "redisTraffic": ("Redis traffic per query, bytes", ",.0f"),
     "redisCommands": ("Redis commands per query", ".1f"),
     "redisPeak": ("Redis peak per row, bytes", ",.0f"),
+    "redisPeakMb": ("Redis peak, MB", ",.0f"),
     "redisKept": ("Redis kept per row, bytes", ",.0f"),
     "lost": ("Rows lost", ",.0f"),
     "wrong": ("Bad rows passed as good", ",.0f"),

@@ -136,8 +136,8 @@ class _WithObjects(Store):
     async def delete_job(self, job: str, *, with_cache: bool = True) -> None:
         await super().delete_job(job, with_cache=with_cache)
         if await self.get_record(OBJECT_JOBS, job):
-            await self._remove(f"jobs/{job}", *([f"cache/{job}"] if with_cache else []))
-            if not self.objects_away:
+            folders = [f"jobs/{job}", f"cache/{job}"] if with_cache else [f"jobs/{job}"]
+            if await self._remove(*folders):
                 await self.put_record(OBJECT_JOBS, job, b"")
 
     async def clear_cache(self) -> int:
@@ -145,14 +145,15 @@ class _WithObjects(Store):
         await self._remove("cache")
         return count
 
-    async def _remove(self, *folders: str) -> None:
-        try:
-            if self.objects_away:
-                raise ObjectsAway(self.objects_away)
-            await self.sweeper.remove(*folders)
-        except ObjectsAway as error:
-            self._objects.note_outage(error)
-            log.warning("%s The objects are left for a later sweep.", error)
+    async def _remove(self, *folders: str) -> bool:
+        if not (failure := self.objects_away):
+            try:
+                await self.sweeper.remove(*folders)
+            except ObjectsAway as error:
+                failure = str(error)
+        if failure:
+            log.warning("%s The objects are left for a later sweep.", failure)
+        return not failure
 
     async def load_claimed(self, job: str, rows: Sequence[int]) -> list[tuple[bytes, dict[str, bytes]]]:
         return as_loaded(await self._reads.load_rows(job, rows, waits=False))

@@ -67,7 +67,7 @@ class Bucket:
             system.retries = 2
         return system
 
-    async def _call(self, method: str, name: str | Sequence[str], seconds: float, **options: Any) -> Any:
+    async def _call(self, method: str, name: str | Sequence[str], seconds: float, *body: bytes, **options: Any) -> Any:
         async with self._opening:
             # On a thread, since the import alone would stall a lease.
             system = self._system = self._system or await asyncio.to_thread(self._open)
@@ -76,10 +76,10 @@ class Bucket:
             async with self._permits, asyncio.timeout(seconds):
                 if system.async_impl:
                     # Unlike a thread, this can be abandoned when the object store hangs.
-                    calling = getattr(system, f"_{method}")(path, **options)
+                    calling = getattr(system, f"_{method}")(path, *body, **options)
                     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(calling, system.loop))
                 function = _write_for_good if self.is_local and method == "pipe_file" else getattr(system, method)
-                return await asyncio.to_thread(function, path, **options)
+                return await asyncio.to_thread(function, path, *body, **options)
         except Exception as error:  # noqa: BLE001 - each file system has errors of its own
             raise self._translated(error) from None
 
@@ -97,7 +97,7 @@ class Bucket:
         return bytes(await self._call("cat_file", name, _SECONDS + (length or 0) / _SLOWEST_BYTES_A_SECOND, **span))
 
     async def write(self, name: str, body: bytes) -> None:
-        await self._call("pipe_file", name, _SECONDS + len(body) / _SLOWEST_BYTES_A_SECOND, value=body)
+        await self._call("pipe_file", name, _SECONDS + len(body) / _SLOWEST_BYTES_A_SECOND, body)
 
     async def make_folder(self, name: str) -> None:
         """A local one, in a folder that must exist: one that is not mounted must not be made anew."""
@@ -120,6 +120,9 @@ class Bucket:
     async def remove_folder(self, folder: str) -> None:
         with contextlib.suppress(Missing):
             await self._call("rm", folder, _LISTING_SECONDS, recursive=True)
+            # s3fs says nothing of the objects that a bulk deletion was refused.
+            if await self.names(folder):
+                raise Refused(f"The object store at {self.place} has not removed all of {folder}.")
 
 
 def _write_for_good(path: str, value: bytes) -> None:
