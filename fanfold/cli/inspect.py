@@ -107,8 +107,8 @@ def results(
         if output.out or not output.reduce_out:
             for note in await handle.write(output.out or "-", keep=output.keep or (), step=step):
                 say(note)
-        if (ended := found.rows.ok + found.rows.failed) < found.rows.total:
-            say(f"Job {job_id} is {found.status}: only {ended:,} of its {found.rows.total:,} rows had ended.")
+        if shortfall := await handle.shortfall(found, step):
+            say(f"Job {job_id} is {found.status}: {shortfall}")
 
     with_client(work)
 

@@ -27,7 +27,7 @@ def describe(status: JobStatus) -> str:
             f"  {model}: {_tokens(usage)}, {money(status.cost_by_model[model])}"
             for model, usage in status.usage_by_model.items()
         ]
-    if len(status.steps) > 1:
+    if len(status.steps) > 1 or any(step.dropped or step.out != rows.ok for step in status.steps):
         lines += [f"  {step.name}: {step_counts(step)}, {money(step.cost)}" for step in status.steps]
     for step in status.steps:
         lines += _cascade(step.cascade, f" in {step.name}" * (len(status.steps) > 1)) if step.cascade else []

@@ -23,9 +23,17 @@ def _is_by_group(path: str) -> bool:
     return has_lines or has_files
 
 
-def check_destination(output: Destination, report: ReadReport) -> None:
+def check_destination(output: Destination, report: ReadReport, *, has_reduce: bool = False) -> None:
     """Refuse a path that cannot be written, or that would overwrite an input or the other output."""
     if output.out is not None:
+        if (
+            has_reduce
+            and output.out.lower().endswith((".md", ".txt"))
+            and not (_is_by_group(output.out) or "{" in output.out)
+        ):
+            raise InputError(
+                f"{output.out}: --out holds a line for each record. For the text: --reduce-out {output.out}"
+            )
         check_output(output.out, report)
     if output.reduce_out is not None:
         _check_reduced(output.reduce_out, report.inputs, output.out)
@@ -38,6 +46,14 @@ def check_group_names(path: str, may_add: Callable[[str], bool]) -> None:
             raise InputError(
                 f"{path}: after a reduce, records have no {{{name}}}. Use {{id}}, which is the group's value."
             )
+
+
+def check_without_answers(output: Destination) -> list[str]:
+    """For a job whose steps only choose among the rows. Gives notes."""
+    advice = "To write the records that are kept, give a table and their columns: --out kept.csv --keep COLUMN"
+    if output.out and patterns.is_pattern(output.out):
+        raise InputError(f"{output.out}: no step gives an answer, so every file would be empty. {advice}")
+    return [] if output.keep else [f"No step adds a field, so a result holds only its id. {advice}"]
 
 
 def _check_reduced(path: str, inputs: Iterable[str], out: str | None) -> None:

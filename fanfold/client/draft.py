@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.client.budget import budget_notes, check_priced
-from fanfold.client.destination import check_destination, check_group_names
+from fanfold.client.destination import check_destination, check_group_names, check_without_answers
 from fanfold.client.inputs import Files, open_rows
 from fanfold.client.results import KEEP_AFTER_REDUCE
 from fanfold.core import codec
@@ -134,11 +134,13 @@ class Draft:
             raise InputError("--reduce-out: the job has no `reduce` step at its end.")
         if output.keep and not self.job.has_input_at_end:
             raise InputError(KEEP_AFTER_REDUCE)
-        check_destination(output, self.report)
+        check_destination(output, self.report, has_reduce=self.job.has_reduce)
         if output.out and not self.job.has_input_at_end:
             check_group_names(output.out, self.job.may_add)
         elif output.out:
             check_names(output.out, self.report, self.job.may_add, one_record_a_row=self.job.is_one_a_row)
+        if not self.job.adds_fields:
+            self.report.notes += check_without_answers(output)
         self._keep = output.keep
 
     def check_models(self, has_batches: dict[str, bool]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import shlex
 import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
@@ -101,6 +102,18 @@ class AsyncJobHandle:
         in_failed = await results.in_failed_groups(positions)
         return ["failed" if row.position in in_failed else row.status for row in await results.rows(positions)]
 
+    async def shortfall(self, status: JobStatus, step: str | None = None) -> str:
+        """Why the results of this step, or of the last, may not be all of them. Empty if they are."""
+        rows, outline = status.rows, await outline_of(self._store, await find_job(self._store, self.id))
+        number = outline.names.index(step or outline.names[-1])
+        if outline.is_plain or not outline.stages[number] or status.status == "succeeded":
+            ended = rows.ok + rows.failed
+            return f"only {ended:,} of its {rows.total:,} rows had ended." if ended < rows.total else ""
+        *earlier, own = status.steps[: number + 1]
+        further = [each.name for each in earlier if each.out and not own.out]
+        advice = f" To read an earlier step, name it: --step {shlex.quote(further[-1])}" if further else ""
+        return f"step '{own.name}' had given {own.out:,} records so far.{advice}"
+
     async def check_keep(self, keep: Sequence[str], step: str | None = None) -> None:
         """Refuse a column that the input lacks, or a step that the job lacks."""
         if not (await self._results()).has_input(step) and keep:
@@ -151,13 +164,12 @@ class AsyncJobHandle:
         from fanfold.documents.frames import to_table
 
         await self.check_keep(keep, step)
-        record = await find_job(self._store, self.id)
+        status = await self.status(with_result=False)
         results = [result async for page in self.pages(step, with_inputs=bool(keep)) for result in page]
-        has_stages = (await outline_of(self._store, record)).last_stage
-        if record.ok + record.failed < record.total or (has_stages and record.status not in ("succeeded", "failed")):
+        if shortfall := await self.shortfall(status, step):
             warnings.warn(
-                f"Job {self.id} has not run to its end, so the table has only the rows that have: "
-                f"{len(results):,} of {record.total:,}.{' Call wait() first.' * (record.status == 'running')}",
+                f"Job {self.id} has not run to its end, so the table is not whole: "
+                f"{shortfall}{' Call wait() first.' * (status.status in ('queued', 'running'))}",
                 stacklevel=2,
             )
         table = to_table((result.to_json(keep) for result in results), kind)

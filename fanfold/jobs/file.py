@@ -233,6 +233,10 @@ def _unknown_key(path: tuple[str | int, ...]) -> str:
         (name for name in ("output", "query", "prompt", "documents") if name in known and key in homes[name]), None
     )
     advice = f" It belongs under `{home}`." if home else suggest(key, known)
+    if len(path) == 1 and key in _keys(StepKeys):
+        advice = " It makes a step, and so belongs in a list under `steps`."
+    elif key in ("group", "group_by", "groupBy", "groupby"):
+        advice = " Records are grouped by `reduce: {by: FIELD}`."
     return f"unknown key '{_place(path)}'." + (advice or f" The keys here are {', '.join(known)}.")
 
 
@@ -247,9 +251,17 @@ def _problem(problem: Any) -> str:
         return _unknown_key(problem["loc"])
     place = _place(problem["loc"])
     if problem["type"] == "missing":
-        return f"`{place}` is missing."
+        return f"`{place}` is missing." + " It goes under `reduce`." * (problem["loc"][-2:] == ("reduce", "prompt"))
     if problem["type"] == "model_type":
         return f"{place}: this must be a mapping. Its keys are {', '.join(_keys_at(problem['loc']))}."
+    if problem["type"] == "too_short":
+        return f"`{place}` is empty."
+    if problem["loc"] == ("steps",) and problem["type"] == "list_type":
+        return "steps: this must be a list. Start each step with a dash, as in `- prompt: ...`."
+    if problem["loc"][-1:] == ("where",):
+        return f"{place}: this must map fields to tests, as in {{kind: complaint, stars: {{above: 3}}}}."
+    if problem["loc"][-2:] == ("reduce", "by"):
+        return f"{place}: this must be the name of one field."
     if problem["type"] == "dict_type":
         return f"{place}: this must be a mapping of keys to values."
     return f"{place}: {problem['msg'].removeprefix('Value error, ').replace('Input should', 'this must')}."

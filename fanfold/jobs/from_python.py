@@ -18,6 +18,8 @@ def as_job_file(job: Any) -> JobFile:
     """Raises InputError."""
     if not isinstance(job, Mapping) or not job:
         raise InputError("a job must be a mapping with keys such as `model` and `prompt`, or a graph with `nodes`.")
+    if "steps" in job and job["steps"] is None and not job.keys() & {"prompt", "workflow", "modules"}:
+        raise InputError("`steps` is empty.")
     return parse_job_file({key: value for key, value in as_data(_with_schemas(job)).items() if value is not None})
 
 

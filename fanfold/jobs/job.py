@@ -42,6 +42,8 @@ class Job:
     """It ends in a reduce, whose answer is the job's own."""
     has_stages: bool = False
     """A step looks across records."""
+    adds_fields: bool = True
+    """False if its steps only choose among the rows, so that a result has no answer."""
     is_one_a_row: bool = True
     """Each row that does not fail gives one result."""
     has_input_at_end: bool = True

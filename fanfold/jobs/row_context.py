@@ -107,8 +107,17 @@ class RowContexts:
         shape.need_sources(
             source for source in self._sources if self._takes != "chunks" or source.steps[:1] != ("text",)
         )
-        if self._takes == "chunks" and not shape.has_input:
+        if self._takes != "chunks" or find_key(shape.added, "text"):
+            return
+        if not shape.has_input:
             shape.need("text")
+        elif not shape.shows_input:
+            shape.warn("reads the input's whole `text` again for each element. For the element alone, drop `workflow`.")
+        elif shape.last_text and not self._named - {"text"}:
+            shape.warn(
+                f"reads the input's `text`, and not the answer of '{shape.last_text}'. "
+                "For that answer, give the earlier step the name `text`."
+            )
 
     def sent(self, context: Mapping[str, Any]) -> list[Any]:
         """What of a context can reach the model. The name of a chunk's document is not taken for a difference."""
@@ -161,11 +170,26 @@ class RowContexts:
         if self._named:
             content = self._own_content(fields, images)
         else:
-            given = {key: value for key, value in (shown.input or {}).items() if key not in self._moved}
+            given, added = self._unhidden(shown)
             has_text = (key := find_key(given, "text")) is None or as_text(given[key]).strip() or images
-            content = self._own_content(given, images) if has_text or not shown.added else []
-            content = [*content, as_text(shown.added)] if shown.added else content
+            content = self._own_content(given, images) if has_text or not added else []
+            content = [*content, as_text(added)] if added else content
         return [*content, shown.appended] if shown.appended else content
+
+    def _unhidden(self, shown: Shown) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The columns that no added field hides, and the added fields. An added `text` replaces the input's."""
+        given, added = (
+            {key: value for key, value in (shown.input or {}).items() if key not in self._moved},
+            {**shown.added},
+        )
+        for name in shown.added.keys() - {"id"}:
+            if (column := find_key(given, name)) is None:
+                continue
+            if column == find_key(given, "text"):
+                given[column] = added.pop(name)
+            else:
+                del given[column]
+        return given, added
 
     def _own_content(self, fields: Mapping[str, Any], images: list[Part]) -> list[Any]:
         if self._named - {"text"}:

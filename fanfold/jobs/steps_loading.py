@@ -23,6 +23,7 @@ from fanfold.jobs.job import Job
 from fanfold.jobs.resolving import Given, at, check_values_are_used, models_in, prepare_checked, resolve, sharing_keys
 from fanfold.jobs.row_check import RowCheck
 from fanfold.jobs.runner import prepare_pipeline
+from fanfold.prompts.modules import SECTIONS
 from fanfold.steps import filter as filter_step
 from fanfold.steps import match, nearest
 from fanfold.steps.fields import find_key, no_such_field
@@ -78,9 +79,10 @@ class StepsLoader:
             live_drivers=self.live_drivers,
             may_add=lambda name: shape.is_open or find_key(shape.added, name) is not None,
             unsent=rows.unsent,
-            notes=tuple(self.notes),
+            notes=(*self.notes, *shape.warnings),
             has_reduce=pipeline.outline.ends_in_reduce,
             has_stages=pipeline.outline.last_stage > 0,
+            adds_fields=bool(shape.added or shape.is_open),
             is_one_a_row=shape.is_one_a_row,
             has_input_at_end=shape.has_input,
             included=tuple(map(str, self.included.paths)),
@@ -106,7 +108,11 @@ class StepsLoader:
         kinds = [kind for kind in _KINDS if kind in keys]
         if len(kinds) > 1 or (kinds and "prompt" in keys):
             first, second = [*kinds, "prompt"][:2]
-            raise InputError(f"it has both `{first}` and `{second}`. Make each a step of its own, with its own dash.")
+            is_its_own = second == "prompt" and first in ("match", "reduce")
+            advice = f"Indent `prompt` under `{first}`, or make" if is_its_own else "Make"
+            raise InputError(
+                f"it has both `{first}` and `{second}`. {advice} each a step of its own, with its own dash."
+            )
         if not kinds and not keys & {"prompt", "workflow", "modules"}:
             raise InputError(f"it does nothing. Give it one of prompt, {', '.join(_KINDS)}.")
         kind = kinds[0] if kinds else "ask"
@@ -138,6 +144,8 @@ class StepsLoader:
         return self._asking(file, self.given)
 
     def _filter(self, step: StepKeys, file: JobFile) -> dict[str, Any]:
+        if not step.filter or (isinstance(step.filter, dict) and step.filter.keys().isdisjoint({"file", *SECTIONS})):
+            raise InputError("`filter` takes a question for the model. To test a field, write `where: {FIELD: VALUE}`.")
         output = Output.model_validate({"schema": filter_step.ANSWER})
         return self._asking(file.model_copy(update={"prompt": step.filter, "output": output}), self.given)
 
@@ -149,9 +157,8 @@ class StepsLoader:
 
     def _reduce(self, step: StepKeys, file: JobFile) -> dict[str, Any]:
         assert step.reduce is not None
-        with at("reduce"):
-            merging = file.model_copy(update={"prompt": "-", "reduce": step.reduce})
-            resolved = self._asking(merging, Given(self.given.model, self.given.values))
+        merging = file.model_copy(update={"prompt": "-", "reduce": step.reduce})
+        resolved = self._asking(merging, Given(self.given.model, self.given.values))
         del resolved["job"]["prompt"]
         return resolved | ({"fields": step.reduce.fields} if step.reduce.fields else {})
 

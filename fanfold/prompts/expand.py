@@ -141,6 +141,8 @@ class _Binder:
                 hint = suggest(source.node, names) or f" It can name: {', '.join(names) or 'only `inputs`'}."
                 if "row" in names and not suggest(source.node, names):
                     hint += f" For a field of the row, write ${{:row.{source.text[1:]}}}."
+                    if source.steps:
+                        hint += f" If '{source.node}' is a step, its field is ${{:row.{'.'.join(source.steps)}}}."
                 raise InputError(f"the prompt names ${{{source.text}}}, but nothing is called '{source.node}'.{hint}")
         self.sources += template.sources
         if any(source.node in self.variables for source in template.sources):

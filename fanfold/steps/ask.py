@@ -27,6 +27,8 @@ class Ask(Step):
 
     def _add_to(self, shape: Shape, schema: Mapping[str, Any] | None) -> None:
         shape.add_answer(schema, self.name)
+        if schema == {"type": "string"}:
+            shape.last_text = self.name
 
     def shown(self, record: Record, appended: str = "") -> Shown | None:
         if not (record.added or appended) and self._shows_input:

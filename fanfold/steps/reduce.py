@@ -26,6 +26,16 @@ MOST_GROUPS = 100_000
 _NODE = "fanfold.steps.reduce"
 
 
+def group_name(brief: Sequence[Any]) -> str:
+    """Of a record on its way into a reduce."""
+    return as_text(brief[0]).strip() or NO_GROUP
+
+
+def group_account(step: str, name: str) -> int:
+    """It is below the closing row's, and the same in every generation."""
+    return -2 - int(codec.digest([step, name])[:12], 16)
+
+
 @dataclass(slots=True)
 class _Group:
     value: Any
@@ -69,9 +79,10 @@ class Reduce(CrossStep):
                 raise InputError("reduce.fields: an embedding is never sent to a model.")
         schema = self._setup.prompt().fixed_schema
         self._setup.expectation(schema)
-        shape.added, shape.is_open = group, False
+        shape.added, shape.is_open = {}, False
         shape.has_input = shape.shows_input = shape.is_one_a_row = False
         shape.add_answer(schema or (None if self._setup.has_format else {"type": "string"}), self.name)
+        shape.added = group | shape.added | group
 
     def group_of(self, record: Record) -> Any:
         """None if it is not known, as for a record that failed before the step which gives it."""
@@ -98,15 +109,15 @@ class Reduce(CrossStep):
         async for position, index, record in before.records():
             if record.failure:
                 if record.brief is not None:
-                    name = as_text(record.brief[0]).strip()
+                    name = group_name(record.brief)
                     missing[name] = missing.get(name, 0) + 1
                 continue
             value, text = record.brief
-            name, size = as_text(value).strip(), note_tokens(note(text, record.id))
+            name, size = group_name(record.brief), note_tokens(note(text, record.id))
             if (group := groups.get(name)) is None:
                 if len(groups) == MOST_GROUPS:
                     raise RowError(f"`by` gives more than {MOST_GROUPS:,} groups, which is the limit.", kind="limit")
-                group = groups[name] = _Group((name if isinstance(value, str) else value) if name else None)
+                group = groups[name] = _Group(None if name == NO_GROUP else name if isinstance(value, str) else value)
             if not group.leaves or group.used + size > self._setup.merge_tokens:
                 group.leaves.append(array("i"))
                 group.used = 0
@@ -120,9 +131,6 @@ class Reduce(CrossStep):
     def record_for(self, group: list[Any], first: int) -> Record:
         """The new record of a planned group, which `apply` gives its answer."""
         name, value, leaves, missing = group
-        record_id = (name or NO_GROUP) if self.by else "all"
-        # Below the closing row's, and the same in every generation.
-        account = -2 - int(codec.digest([self.name, record_id])[:12], 16)
         node = {
             "leaves": leaves,
             "context": {"group": name} if self.by else {},
@@ -130,7 +138,8 @@ class Reduce(CrossStep):
             "missingRows": missing,
         }
         node["context"] |= {"ownsMissingRows": True}
-        return Record(record_id, Origin(account), {self.by: value} if self.by else {}, brief=[node, first])
+        origin = Origin(group_account(self.name, name))
+        return Record(name if self.by else "all", origin, {self.by: value} if self.by else {}, brief=[node, first])
 
     async def apply(self, run: Run, record: Record) -> Sequence[Record]:
         node, first = record.brief

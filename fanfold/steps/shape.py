@@ -38,6 +38,12 @@ class Shape:
     needs: list[Need] = field(default_factory=list)
     ever_added: dict[str, str] = field(default_factory=dict)
     """The step that first adds each field, while there is an input whose column it may hide."""
+    last_text: str = ""
+    """The latest step whose answer is plain text, under its own name."""
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, what: str) -> None:
+        self.warnings.append(f"Warning: step '{self.step}' {what}")
 
     def need(self, name: str, *, in_every_row: bool = False) -> Schema:
         """Gives what is known of the field's values. Raises InputError if nothing can give it."""
@@ -58,6 +64,8 @@ class Shape:
                 self.need(next((name for name in names if find_key(self.added, name)), names[-1]), in_every_row=True)
 
     def add(self, fields: Mapping[str, Schema]) -> None:
+        if again := [f"`{name}`" for name in fields if name in self.added]:
+            self.warn(f"replaces {', '.join(again)}, which an earlier step added. To keep both, give one another name.")
         self.added |= fields
         if self.has_input:
             self.ever_added = dict.fromkeys(fields, self.step) | self.ever_added

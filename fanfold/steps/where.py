@@ -13,7 +13,7 @@ from fanfold.core.errors import InputError, RowError, suggest
 from fanfold.engine.run.context import Run
 from fanfold.steps.base import Step, value_of
 from fanfold.steps.records import Record
-from fanfold.steps.shape import Shape, choices_of
+from fanfold.steps.shape import Schema, Shape, choices_of
 
 _OPERATORS = ("not", "above", "below")
 _TRUTHS = {**dict.fromkeys(("true", "yes", "y", "1"), True), **dict.fromkeys(("false", "no", "n", "0"), False)}
@@ -22,6 +22,10 @@ _TRUTHS = {**dict.fromkeys(("true", "yes", "y", "1"), True), **dict.fromkeys(("f
 _NUMBER = re.compile(
     r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,4})?|[+-]?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})", re.IGNORECASE
 )
+_COMPARISON = re.compile(r"\s*([<>]=?|!=|==)\s*\S.*")
+_HOW_TO_COMPARE = "To compare, write {above: N}, {below: N} or {not: VALUE}."
+# A value of each type that a step's answer may have, to try a test on.
+_EXAMPLES = {"integer": 0, "number": 0, "array": [0], "object": {"": 0}, "date": "2025-01-31"}
 
 
 class _Incomparable(Exception):
@@ -97,27 +101,63 @@ def _is_among(value: Any, choices: list[Any]) -> bool:
     return False
 
 
-def _check(test: Any, choices: list[Any] | None) -> None:
+def _check(test: Any, shape: Shape, schema: Schema) -> None:
+    choices = [True, False] if schema.get("type") == "boolean" else choices_of(schema)
     if isinstance(test, dict) and test:
         for operator, operand in test.items():
             if operator not in _OPERATORS:
                 advice = suggest(str(operator), _OPERATORS) or " Use a value, a list of values, not, above or below."
                 raise InputError(f"'{operator}' is not a test.{advice}")
             if operator == "not":
-                _check(operand, choices)
+                _check(operand, shape, schema)
                 continue
             try:
                 _day(operand) if isinstance(operand, str) else _number(operand)
             except _Incomparable:
                 raise InputError(f"`{operator}` takes a number, or a date such as 2025-01-31.") from None
+            _check_comparable({operator: operand}, choices or _examples(schema))
         return
     values = test if isinstance(test, list) else [test]
     if not values or any(isinstance(value, list | dict) for value in values):
         raise InputError("give a value, a list of values, or one of not, above and below.")
-    for value in values if choices else ():
-        if not any(_could_equal(choice, value) for choice in choices or ()):
-            names = [str(choice) for choice in choices or ()]
-            raise InputError(f"it is never {value!r}.{suggest(str(value), names)} Its choices are {', '.join(names)}.")
+    for value in values:
+        if choices:
+            if not any(_could_equal(choice, value) for choice in choices):
+                names = [str(choice) for choice in choices]
+                advice = f"{suggest(str(value), names)} Its choices are {', '.join(names)}."
+                raise InputError(f"it is never {value!r}.{advice}")
+        elif (
+            isinstance(value, str)
+            and value.strip()
+            and _examples(schema) == [0]
+            and not _NUMBER.fullmatch(value.strip())
+        ):
+            raise InputError(f"it is a number, and so never {value!r}. {_HOW_TO_COMPARE}")
+        elif isinstance(value, str) and _COMPARISON.fullmatch(value):
+            shape.warn(f"looks for the very text {value!r}. {_HOW_TO_COMPARE}")
+        else:
+            _check_comparable(value, _examples(schema))
+
+
+def _examples(schema: Schema) -> list[Any]:
+    """There are none for a field that may hold any text."""
+    parts = schema.get("anyOf", [schema])
+    kinds = [part.get("format") or part.get("type") for part in parts]
+    kinds = [kind for each in kinds for kind in (each if isinstance(each, list) else [each]) if kind != "null"]
+    return [_EXAMPLES[kinds[0]]] if len(kinds) == 1 and kinds[0] in _EXAMPLES else []
+
+
+def _check_comparable(test: Any, examples: list[Any]) -> None:
+    """Refuse a test that would fail every record, once its field was paid for."""
+    problem = None
+    for example in (each for each in examples if not _is_empty(each)):
+        try:
+            _passes(example, test)
+            return
+        except _Incomparable as wanted:
+            problem = wanted
+    if problem:
+        raise InputError(f"no answer could be tested so, since the field is not {problem}.")
 
 
 def _could_equal(choice: Any, wanted: Any) -> bool:
@@ -134,7 +174,7 @@ class Where(Step):
         for name, test in tests.items():
             schema = shape.need(name)
             try:
-                _check(test, [True, False] if schema.get("type") == "boolean" else choices_of(schema))
+                _check(test, shape, schema)
             except InputError as error:
                 raise InputError(f"where.{name}: {error}") from None
 

@@ -7,6 +7,7 @@ import pytest
 import fanfold
 from tests.harness import MODEL, eventually, marker, read_lines
 from tests.steps.support import (
+    KIND,
     PRODUCTS,
     TICKETS,
     assert_steps_sum_to_the_bill,
@@ -276,7 +277,24 @@ def test_check_shows_each_steps_prompt_and_estimate_counts_them(embedded, provid
 
 
 ASK = TICKETS[0]
+TYPED = {"prompt": "Ask.", "output": {"fields": {"stars": {"type": "integer", "optional": True}, "due": "date"}}}
+LISTING = {"name": "parts", "prompt": "List.", "output": {"fields": ["part"], "many": True}}
 MISTAKES = [
+    ([TYPED, {"where": {"stars": ">3"}}], "where.stars: it is a number, and so never '>3'. To compare, write"),
+    ([TYPED, {"where": {"stars": {"above": "2025-01-01"}}}], "where.stars: .* is not a date"),
+    ([TYPED, {"where": {"due": {"not": {"below": 2025}}}}], "where.due: .* is not a number"),
+    ([ASK, {"where": {"kind": {"above": 3}}}], "where.kind: .* is not a number"),
+    ([LISTING, {"where": {"parts": "lid"}}], "where.parts: .* Explode it first"),
+    ([ASK, {"where": "kind == complaint"}], "step2.where: this must map fields to tests"),
+    ([ASK, {"where": {}}], "`step2.where` is empty"),
+    ([ASK, {"filter": {"kind": "complaint"}}], "To test a field, write `where"),
+    ([ASK, {"prompt": "${:triage.kind}"}], r"its field is \${:row.kind}"),
+    ([ASK, {"reduce": {"group_by": "kind", "prompt": "Merge."}}], "grouped by `reduce: {by: FIELD}`"),
+    ([ASK, {"reduce": {"by": ["kind", "product"], "prompt": "Merge."}}], "the name of one field"),
+    ([ASK, {"reduce": {"prompt": "${:group}"}}], "step 'step2': reduce: the prompt names"),
+    ([{"match": {"with": {"rows": [{"text": 1}]}, "on": "text"}, "prompt": "Same?"}], "Indent `prompt` under `match`"),
+    (ASK, "Start each step with a dash"),
+    (None, "`steps` is empty"),
     ([ASK, {"where": {"knd": "praise"}}], "step 'step2' names the field 'knd'.*Did you mean 'kind'"),
     ([ASK, {"where": {"kind": "complaints"}}], "where.kind: it is never 'complaints'"),
     ([ASK, {"where": {"kind": {"not": ["x"]}}}], "it is never 'x'"),
@@ -314,3 +332,74 @@ def test_an_added_field_hides_a_column_with_one_warning_but_never_the_id(embedde
 
     assert "Then ours new." in provider.requests()[-1].prompt
     assert sum("hides the input's column" in note for note in job.notes) == 1
+
+
+def test_a_hidden_column_is_not_sent(embedded, provider):
+    provider.configure(rules=[{"contains": "Redact", "json": {"text": "[name] called", "city": "[city]"}}])
+    steps = [{"prompt": "Redact.", "output": {"fields": ["text", "city"]}}, {"prompt": "Then."}]
+    client, sent = embedded.client(), []
+
+    for row in ({"Text": "Ada called"}, {"name": "kept", "City": "Oslo"}):
+        run(client, steps, [row])
+        sent.append(provider.requests()[-1].prompt)
+
+    assert sent[0] == 'Then.\n\n[name] called\n{"city":"[city]"}'
+    assert ("kept" in sent[1], "[city]" in sent[1], "Oslo" in sent[1]) == (True, True, False)
+
+
+CUTTING = {"workflow": "concat", "prompt": "Translate."}
+
+
+@pytest.mark.parametrize(
+    ("steps", "warning"),
+    [
+        ([{"name": "clean", "prompt": "Clean."}, CUTTING], "and not the answer of 'clean'"),
+        ([LISTING, {"explode": "parts"}, CUTTING], "whole `text` again for each element"),
+        ([ASK, {"prompt": "Again.", "output": {"fields": ["product"]}}], "replaces `product`"),
+        ([ASK, {"where": {"text": ">= 3"}}], "looks for the very text '>= 3'"),
+        ([ASK, TICKETS[1], CUTTING], None),
+        ([*TICKETS[:2], {"reduce": {"by": "kind", "prompt": "Merge.", "output": KIND}}], None),
+        ([TYPED, {"where": {"stars": [None, "3", 4], "due": {"above": "2025-01-01"}}}], None),
+    ],
+)
+def test_a_step_that_may_not_do_what_was_meant_gets_a_warning(embedded, steps, warning):
+    notes = run(embedded.client(), steps, []).notes
+
+    assert [warning in note for note in notes if note.startswith("Warning")] == [True] * bool(warning)
+
+
+def test_rows_with_no_value_and_with_the_text_none_share_one_group(embedded, provider):
+    rows = [{"team": team, "text": marker(n)} for n, team in enumerate(["", "(none)", None])]
+
+    job = run(embedded.client(), [{"reduce": {"by": "team", "prompt": "On ${:group}."}}], rows)
+
+    assert [(each.id, each.output) for each in job.results()] == [("(none)", " ".join(map(marker, range(3))))]
+    assert provider.requests()[-1].prompt.endswith("On (none).")
+
+
+def test_an_output_that_would_disappoint_is_refused_or_explained(embedded, provider):
+    rows = write_rows(embedded, tickets(4))
+    choosing = embedded.write("choose.json", json.dumps({"steps": [{"where": {"id": "t1"}}]}))
+    reports = embedded.write("reports.json", json.dumps({"model": MODEL, "steps": TICKETS}))
+
+    for job, out, message in [
+        (choosing, "kept/{id}.txt", "every file would be empty"),
+        (reports, "report.md", "--reduce-out report.md"),
+        (reports, "reports/{product}.md", "as in {row.product}"),
+    ]:
+        assert message in embedded.fanfold("run", job, rows, "--out", out, expect=2).stderr
+    told = embedded.fanfold("run", choosing, rows, "--out", "kept.csv").stderr
+
+    assert ("--keep COLUMN" in told, "4 in, 1 out, 3 dropped" in told, provider.bill().requests) == (True, True, 0)
+
+
+def test_results_say_that_a_later_stage_has_not_ended(embedded, provider):
+    provider.configure(rules=[{"contains": "Report on", "hold": True}, *triage_rules()])
+    job = embedded.client().submit({"model": MODEL, "steps": TICKETS}, tickets(4))
+    provider.wait_for(held=3)
+
+    last, earlier = (embedded.fanfold("results", job.id, *step) for step in ((), ("--step", "triage")))
+    provider.release()
+
+    assert "step 'report' had given 0 records so far. To read an earlier step, name it: --step step2" in last.stderr
+    assert (earlier.stderr, earlier.stdout.count("\n")) == ("", 4)

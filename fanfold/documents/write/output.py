@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -189,6 +190,11 @@ def _format(path: str) -> str:
         raise InputError("--out is empty. Name a file, such as results.jsonl.")
     if path.endswith(("/", os.sep)) or not (suffix or gzipped) or (kind is None and Path(path).is_dir()):
         return "folder"
+    if kind is None and (braces := re.search(r"\{:?([^{}]+)\}", path)):
+        raise InputError(
+            f"{path}: {braces[0]} is not a placeholder. For a file for each record, "
+            f"use {{id}}, {{path}}, {{stem}} or a field, as in {{row.{braces[1].removeprefix('row.')}}}."
+        )
     if kind is None or (gzipped and kind not in formats.GZIPPABLE):
         raise InputError(
             f"{path}: fanfold does not write this kind of file. Use one of {', '.join(FORMATS)}, "
