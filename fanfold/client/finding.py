@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from fanfold.client.results import Results, RowResult
 from fanfold.core import codec
-from fanfold.store.interface import Store
 
 # A search that has found something answers after the first, and one that has not after the second.
 _SOON_SECONDS, _MOST_SECONDS = 0.5, 1.5
@@ -30,15 +29,14 @@ class Found(NamedTuple):
 
 
 class Finder:
-    def __init__(self, store: Store, job_id: str, results: Results, step: str | None, status: str, search: str) -> None:
-        """With no `step` there is one result for each input row. `status` may be "any"."""
-        self._store, self._job, self._results, self._step, self._status = store, job_id, results, step, status
+    def __init__(self, results: Results, status: str, search: str) -> None:
+        """`status` may be "any"."""
+        self._store, self._job, self._results, self._status = results.store, results.job.id, results, status
         self._words = search.casefold().split()
-        self._has_input = step is None or results.has_input(step)
 
     async def find(self, start: int, count: int, *, shares_process: bool) -> Found:
         """The records of one position stay together, so there may be more than `count`."""
-        first, size = await self._results.extent(self._step)
+        first, size = await self._results.extent()
         rows: list[RowResult] = []
         # Inputs may be whole documents, so pages grow only while they prove to be small.
         began, length = time.monotonic(), 4
@@ -48,7 +46,7 @@ class Finder:
             inputs, weight = await self._inputs(positions)
             if self._words:
                 positions = await self._sift(first, positions, inputs)
-            for position, results in zip(positions, await self._results.at(self._step, positions), strict=True):
+            for position, results in zip(positions, await self._results.at(positions), strict=True):
                 matches = [each for each in with_input(results, inputs.get(position)) if self._matches(each)]
                 if matches and len(rows) >= count:
                     return Found(rows, position, size)
@@ -66,14 +64,14 @@ class Finder:
         return Found(rows, None, size)
 
     async def _next_positions(self, start: int, length: int, size: int) -> tuple[Sequence[int], int]:
-        if self._status == "failed" and self._results.is_in_first_stage(self._step):
+        if self._status == "failed" and not self._results.stage:
             failed = await self._store.failed_rows(self._job, start, size, length)
             return failed, failed[-1] + 1 if len(failed) == length else size
         return list(range(start, min(start + length, size))), start + length
 
     async def _inputs(self, positions: Sequence[int]) -> tuple[dict[int, dict[str, Any]], int]:
         """Also their bytes."""
-        if not (self._has_input and positions):
+        if not (self._results.has_input and positions):
             return {}, 0
         stored = [each for each, _ in await self._store.load_rows(self._job, positions)]
         inputs = {position: read_input(each) for position, each in zip(positions, stored, strict=True) if each}

@@ -13,9 +13,9 @@ from typing import Any, Literal
 from fanfold.client.budget import budget_notes, check_priced, uncounted_notes
 from fanfold.client.deployment import Deployment
 from fanfold.client.errand import Errand
+from fanfold.client.input_rows import input_rows
 from fanfold.client.results import KEEP_AFTER_REDUCE, Results, RowResult
 from fanfold.client.status import JobStatus, find_job, is_settled, read_status, read_tool_calls
-from fanfold.client.steps import outline_of
 from fanfold.core import codec
 from fanfold.core.errors import InputError
 from fanfold.core.options import Changes, Controls, Limits
@@ -86,37 +86,34 @@ class AsyncJobHandle:
             for result in page:
                 yield result
 
-    async def _results(self) -> Results:
-        return await Results.of(self._store, await find_job(self._store, self.id))
+    async def _results(self, step: str | None) -> Results:
+        return await Results.of(self._store, await find_job(self._store, self.id), step)
 
     async def pages(self, step: str | None = None, *, with_inputs: bool = False) -> AsyncIterator[list[RowResult]]:
         """The results, some at a time."""
-        async for page in (await self._results()).pages(step, with_inputs=with_inputs):
+        async for page in (await self._results(step)).pages(with_inputs=with_inputs):
             yield page
         # A job that was deleted meanwhile must not pass for one with fewer rows.
         await find_job(self._store, self.id)
 
     async def row_statuses(self, positions: Sequence[int]) -> list[str]:
-        """ok, failed or pending. Here a row has also failed if a group that it went into has."""
-        results = await self._results()
-        in_failed = await results.in_failed_groups(positions)
-        return ["failed" if row.position in in_failed else row.status for row in await results.rows(positions)]
+        """ok, failed or pending. Here a row is ok only once the groups that it went into are too."""
+        return await (await input_rows(self._store, await find_job(self._store, self.id))).statuses(positions)
 
     async def shortfall(self, status: JobStatus, step: str | None = None) -> str:
         """Why the results of this step, or of the last, may not be all of them. Empty if they are."""
-        rows, outline = status.rows, await outline_of(self._store, await find_job(self._store, self.id))
-        number = outline.names.index(step or outline.names[-1])
-        if outline.is_plain or not outline.stages[number] or status.status == "succeeded":
+        rows, results = status.rows, await self._results(step)
+        if results.outline.is_plain or not results.stage or status.status == "succeeded":
             ended = rows.ok + rows.failed
             return f"only {ended:,} of its {rows.total:,} rows had ended." if ended < rows.total else ""
-        *earlier, own = status.steps[: number + 1]
+        *earlier, own = status.steps[: None if results.step is None else results.step + 1]
         further = [each.name for each in earlier if each.out and not own.out]
         advice = f" To read an earlier step, name it: --step {shlex.quote(further[-1])}" if further else ""
         return f"step '{own.name}' had given {own.out:,} records so far.{advice}"
 
     async def check_keep(self, keep: Sequence[str], step: str | None = None) -> None:
         """Refuse a column that the input lacks, or a step that the job lacks."""
-        if not (await self._results()).has_input(step) and keep:
+        if not (await self._results(step)).has_input and keep:
             raise InputError(KEEP_AFTER_REDUCE)
         if isinstance(keep, str):
             raise InputError(f"keep is a list of columns: keep=[{keep!r}].")
@@ -173,7 +170,7 @@ class AsyncJobHandle:
                 stacklevel=2,
             )
         table = to_table((result.to_json(keep) for result in results), kind)
-        if kind == "pandas" and self._index is not None and (await self._results()).has_input(step):
+        if kind == "pandas" and self._index is not None and (await self._results(step)).has_input:
             index = self._index[[result.position for result in results]]
             # pandas refuses to merge on a name that both a column and a level have.
             table.index = index.set_names([None if name in table.columns else name for name in index.names])

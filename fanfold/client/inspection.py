@@ -8,6 +8,7 @@ from typing import Any
 
 from fanfold.client.deployment import Deployment
 from fanfold.client.finding import Finder, Found, read_input, with_input
+from fanfold.client.input_rows import rows_or_records
 from fanfold.client.rehearsal import for_one_row, rehearse
 from fanfold.client.results import Results, RowResult
 from fanfold.client.status import find_job
@@ -40,18 +41,18 @@ class Inspector:
         self, start: int, count: int, step: str | None = None, status: str = "any", search: str = ""
     ) -> Found:
         """Input rows, or a step's records, in which every word of `search` occurs. Pending ones too."""
-        finder = Finder(self._store, self._id, await self._results(), step, status, search)
+        finder = Finder(await self._results(step), status, search)
         return await finder.find(start, count, shares_process=self._hosting.is_at_work)
 
     async def row(self, position: int, step: str | None = None) -> list[RowResult]:
         """The row's one result, or its records after a step. After a reduce, `position` is that of a group."""
-        results = await self._results()
-        if step is not None and not results.has_input(step):
-            if not 0 <= position < (await results.extent(step))[1]:
+        results = await self._results(step)
+        if not results.has_input:
+            if not 0 <= position < (await results.extent())[1]:
                 raise RowNotFound(f"The step '{step}' of job {self._id} has no group at position {position}.")
-            return (await results.at(step, [position]))[0]
+            return (await results.at([position]))[0]
         _, stored = await self._input(position)
-        return with_input((await results.at(step, [position]))[0], read_input(stored) if stored else None)
+        return with_input((await results.at([position]))[0], read_input(stored) if stored else None)
 
     async def text(self, position: int) -> str | None:
         _, stored = await self._input(position)
@@ -103,8 +104,8 @@ class Inspector:
         tallies = (await self._store.usage_by_model(self._id)).values()
         return sum(tally.usage.total_tokens + tally.cache_hits for tally in tallies)
 
-    async def _results(self) -> Results:
-        return await Results.of(self._store, await self.record())
+    async def _results(self, step: str | None) -> Results:
+        return await rows_or_records(self._store, await self.record(), step)
 
     async def _plan(self) -> Plan:
         return Plan.decode(await self._store.spec(self._id))
