@@ -161,7 +161,8 @@ class SlotRun:
             outcome, reason = status.status, status.reason
             if reason == BUDGET_REACHED:
                 outcome = CUT_SHORT
-                reason = reason if status.rows.ok + status.rows.failed or status.cost else _BUDGET_TOO_SMALL
+                has_gone_on = status.cost or 0 < status.rows.ok + status.rows.failed < status.rows.total
+                reason = reason if has_gone_on else _BUDGET_TOO_SMALL
             facts = {"job": job.id, "rows": status.rows._asdict(), "cost": status.cost, "out": written}
             await self._close(job.id, outcome, reason, **facts)
 

@@ -377,3 +377,46 @@ async def test_a_run_outlives_its_removed_schedule_and_the_name_is_free(bench, e
             await bench.look(HOUR)
     assert len(read_lines(embedded.folder / "s.jsonl")) == 2
     assert (paid_for(provider), (await bench.look())["lastResult"]) == ([0, 1], None)
+
+
+SHORT = {"query": {"maxTokens": 10}}
+BY_TEAM = [{"prompt": "Note.", **SHORT}, {"reduce": {"by": "team", "prompt": "Report on ${:group}.", **SHORT}}]
+TEAMS = ["C", "C#", "all", ""]
+
+
+def team_job(site, *later):
+    rows = (json.dumps({"id": n, "team": team, "text": marker(n)}) for n, team in enumerate(TEAMS))
+    site.write("rows.jsonl", "\n".join(rows))
+    return site.write("job.json", json.dumps({"model": "openai/test", "steps": [*BY_TEAM, *later]}))
+
+
+@pytest.mark.parametrize("failing", [1, 2, 3], ids=TEAMS[1:])
+async def test_only_the_rows_of_a_group_that_failed_after_its_reduce_are_new_again(bench, embedded, provider, failing):
+    listing = {"name": "points", "prompt": "List.", "output": {"fields": ["point"], "many": True}}
+    job = team_job(embedded, listing, {"explode": "points"}, {"prompt": "Expand."})
+    provider.configure(rules=[{"contains": ["Expand.", marker(failing)], "fault": "bad_request"}])
+    await add(bench, embedded, job=job, only_new=True)
+    await bench.next_slot()
+    provider.reset()
+
+    await bench.next_slot()
+
+    assert set(paid_for(provider)) == {failing}
+    assert (await bench.next_slot())["status"] == "nothing new"
+
+
+async def test_rows_whose_group_a_budget_left_out_are_not_taken_for_done(embedded, provider):
+    embedded.settings_file.write_text("[providers.openai]\nprices = {input = 1000, output = 1000}\n")
+    job = team_job(embedded)
+    async with AsyncClient() as client:
+        bench, results = Bench(client), []
+        out = embedded.folder / "reports/{id}.md"
+        rows, options = [embedded.folder / "rows.jsonl"], {"only_new": True, "out": out}
+        await add(bench, embedded, rows, job, budget=0.15, **options)
+        reasons = [(await bench.next_slot())["reason"] for _ in range(2)]
+        await add(bench, embedded, rows, job, budget=0.25, replace=True, **options)
+        while len(results) < 12 and "nothing new" not in results:
+            results.append((await bench.next_slot())["status"])
+
+    assert (["Raise --budget" in reason for reason in reasons], results[-1]) == ([False, True], "nothing new")
+    assert sorted(path.read_text().strip() for path in out.parent.iterdir()) == list(map(marker, range(4)))
