@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import documents, faults, fleet, growth, many_jobs, objects, pipelines, quotes, speed
+from benchmarks import documents, faults, fleet, growth, many_jobs, objects, paying, pipelines, quotes, speed
 from benchmarks.contenders import CONTENDERS
 from benchmarks.processes import BenchmarkFailed
 from benchmarks.tables import markdown
@@ -33,6 +33,9 @@ PARTS = {
     "objects": (objects.speed, "a worker with an object store beside one without (10,000 rows)"),
     "gigabytes": (objects.documents, "5 GB of documents through a Redis of 256 MB; runs only when named"),
     "packed": (objects.million, "a million short rows with an object store; runs only when named"),
+    "pack": (paying.pack, "--pack 20 beside the bare loop, under a limit on requests (2,000 rows)"),
+    "dedupe": (paying.dedupe, "time and memory of --dedupe, where one row in ten is distinct (20,000 rows)"),
+    "cascade": (paying.cascade, "simulated cascades of 5,000 rows beside BARGAIN (--rows: 20 jobs of each kind)"),
     "million": (growth.million, "a million short rows, embedded and on a worker; runs only when named"),
 }
 LONG = ("gigabytes", "packed", "million")

@@ -84,7 +84,7 @@ class Fanfold(Contender):
         return [FANFOLD, "run", "job.json", "rows.jsonl", "--out", "out.jsonl", *self._flags(workload)]
 
     def _flags(self, workload):
-        flags = ["--model", f"openai/{MODEL}", "--json"]
+        flags = ["--model", f"openai/{MODEL}", "--json", *workload.flags]
         if not self.uses_workers:
             flags += ["--concurrency", workload.concurrency]
         return [*flags, "--rpm", workload.rpm] if workload.rpm else flags

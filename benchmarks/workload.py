@@ -29,6 +29,10 @@ class Workload:
     limit_in_headers: bool = False
     careful: bool = False
     """Turn on whatever a peer offers against faults, even if it costs speed."""
+    distinct: int | None = None
+    """Past this many rows, the texts repeat."""
+    flags: tuple = ()
+    """More for fanfold."""
 
 
 def marker(number):
@@ -42,8 +46,9 @@ def rows_of(workload):
     words = ["".join(chance.choices(letters, k=chance.randint(2, 4 if rank < 50 else 10))) for rank in range(5000)]
     prose = " ".join(chance.choices(words, [1 / rank for rank in range(1, 5001)], k=100_000))
     for number in range(workload.rows):
-        start = chance.randrange(len(prose) - workload.row_bytes)
-        text = f"{marker(number)} {prose[start : start + workload.row_bytes]}"
+        original, room = number % (workload.distinct or workload.rows), len(prose) - workload.row_bytes
+        start = original * 7919 % room if workload.distinct else chance.randrange(room)
+        text = f"{marker(original)} {prose[start : start + workload.row_bytes]}"
         yield {"id": str(number), "text": text[: workload.row_bytes]}
 
 
@@ -82,7 +87,8 @@ def judge(results, workload):
         number = int(result["id"])
         if result["status"] == "ok":
             answer = _summary(result["output"]) if workload.structured else result["output"]
-            counts["right" if answer == marker(number) and not seen[number] else "wrong"] += 1
+            expected = marker(number % (workload.distinct or workload.rows))
+            counts["right" if answer == expected and not seen[number] else "wrong"] += 1
             seen[number] = 1
     return {**counts, "lost": seen.count(0)}
 

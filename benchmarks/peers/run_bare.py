@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 
 import aiohttp
 import orjson
@@ -11,13 +12,15 @@ from common import TASK, chat_body, prompt_for, read_rows, report
 
 async def main():
     rows, outputs, tokens = read_rows(), {}, 0
-    unsent = iter(rows)
+    unsent, started = enumerate(rows), time.monotonic()
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
     headers = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}", "content-type": "application/json"}
 
     async def send(session):
         nonlocal tokens
-        for row in unsent:
+        for number, row in unsent:
+            if TASK["rpm"]:
+                await asyncio.sleep(started + 60 * number / TASK["rpm"] - time.monotonic())
             async with session.post(url, data=orjson.dumps(chat_body(prompt_for(row)))) as response:
                 reply = orjson.loads(await response.read())
             outputs[row["id"]] = reply["choices"][0]["message"]["content"]

@@ -15,6 +15,7 @@ from fanfold.core.options import JobOptions
 if TYPE_CHECKING:
     from fanfold.client.connection import AsyncClient
     from fanfold.client.estimate import Estimate
+    from fanfold.client.forecast import Forecast
     from fanfold.client.handle import AsyncJobHandle
     from fanfold.client.status import JobStatus
 
@@ -50,18 +51,31 @@ def estimate(job: JobFile, inputs: Inputs = None, *, options: JobOptions, as_jso
 
 
 def _in_words(found: Estimate, *, batch: bool) -> str:
+    time = _time(found) or "unknown: give --rpm or --tpm, or measure it with --sample N"
+    lines = [
+        f"Rows:     {found.rows:,}"
+        + f", of which {found.duplicates:,} are duplicates" * bool(found.duplicates)
+        + f", measured on {found.sampled_rows:,}" * bool(found.sampled_rows),
+        f"Queries:  about {found.queries:,}"
+        + f", besides about {found.cached_answers:,} answers from the cache" * bool(found.cached_answers),
+        f"Tokens:   about {found.prompt_tokens:,} prompt and {found.completion_tokens:,} completion",
+        f"Cost:     {_cost(found)}",
+        f"Time:     {'up to a day for each round of queries' if batch else time}",
+    ]
+    width = max(map(len, found.alternatives), default=0) + 1
+    for flags, other in found.alternatives.items():
+        parts = (_cost(other), f"{other.queries:,} queries", "up to a day" if "--batch" in flags else _time(other))
+        lines.append(f"With {flags + ':':{width}} {', '.join(filter(None, parts))}")
+    if any("--pack" in flags for flags in found.alternatives):
+        lines.append("Larger packs cost less still, but accuracy falls as they grow. Compare them on a sample first.")
+    return "\n".join([*lines, *found.notes])
+
+
+def _cost(found: Forecast) -> str:
     from fanfold.client.status import money
 
-    time = "unknown: give --rpm or --tpm, or measure it with --sample N"
-    if batch:
-        time = "up to a day for each round of queries"
-    elif found.seconds is not None:
-        time = f"about {datetime.timedelta(seconds=round(found.seconds))}"
-    lines = [
-        f"Rows:     {found.rows:,}" + f", measured on {found.sampled_rows:,}" * bool(found.sampled_rows),
-        f"Queries:  about {found.queries:,}",
-        f"Tokens:   about {found.prompt_tokens:,} prompt and {found.completion_tokens:,} completion",
-        f"Cost:     {' to '.join(map(money, found.cost)) if found.cost else 'unpriced'}",
-        f"Time:     {time}",
-    ]
-    return "\n".join([*lines, *found.notes])
+    return " to ".join(map(money, found.cost)) if found.cost else "unpriced"
+
+
+def _time(found: Forecast) -> str:
+    return "" if found.seconds is None else f"about {datetime.timedelta(seconds=round(found.seconds))}"

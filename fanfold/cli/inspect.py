@@ -63,7 +63,7 @@ async def _first_prompt(draft: Draft, row: bytes) -> str:
 def _prompt(sent: list[Sent]) -> str:
     from fanfold.core.messages import message_text
 
-    (model, request, step), count = sent[0], len(sent)
+    (model, request, step, *_), count = sent[0], len(sent)
     where = f" at step '{step}'" if step else ""
     lines = [f"\nThe first row's prompt{where}, for {model}{f' (the first of about {count:,})' * (count > 1)}:"]
     parts: list[tuple[str, str]] = [(message["role"], message_text(message)) for message in request.messages]

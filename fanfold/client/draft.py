@@ -12,6 +12,7 @@ from typing import Any
 
 from fanfold.client.budget import budget_notes, check_priced
 from fanfold.client.destination import check_destination, check_group_names, check_without_answers
+from fanfold.client.duplicates import Duplicates
 from fanfold.client.inputs import Files, open_rows
 from fanfold.client.results import KEEP_AFTER_REDUCE
 from fanfold.core import codec
@@ -24,7 +25,8 @@ from fanfold.documents.write.output import check_carry, check_names
 from fanfold.drivers.providers import open_driver
 from fanfold.engine.host.plan import Plan
 from fanfold.jobs import load_job
-from fanfold.steps.outline import steps_of
+from fanfold.jobs.job import Job
+from fanfold.steps.outline import first_asking, steps_of
 
 JobSource = str | Path | Mapping[str, Any] | Callable[..., Any]
 Reader = Callable[[Callable[[], Any]], Awaitable[Any]]
@@ -59,21 +61,14 @@ class Draft:
         self.options, self.settings, self.confined, self.reader = options, settings, confined, reader
         self._source, self._given_rows, self._returns = source, rows, returns
         self._on_cluster = bool(settings.redis_url)
-        self.job = load_job(
-            source,
-            settings=settings,
-            on_cluster=self._on_cluster,
-            confined=confined,
-            returns=returns,
-            **options.given(Overrides),
-        )
+        self.job = self._load(options)
         if options.batch and any("cascade" in step for step in steps_of(self.job.spec)):
             raise InputError(
                 "`cascade` cannot be used with --batch: its sample goes in many rounds, each of which could take a "
                 "day. Leave one of them out."
             )
         self.name = self.job.name
-        self.plan = self._plan()
+        self.plan = self._plan(self.job)
         self.report = ReadReport(list(self.job.notes))
         self.rows: Iterable[Row] | None = open_rows(
             rows, options, self.report, on_cluster=self._on_cluster, confined=confined
@@ -88,8 +83,21 @@ class Draft:
         self._places: list[int] | None = [] if hasattr(rows, "itertuples") else None
         self._rows_hash = hashlib.sha256()
 
-    def _plan(self) -> Plan:
-        job = self.job
+    def _load(self, options: JobOptions) -> Job:
+        return load_job(
+            self._source,
+            settings=self.settings,
+            on_cluster=self._on_cluster,
+            confined=self.confined,
+            returns=self._returns,
+            **options.given(Overrides),
+        )
+
+    def plan_with(self, **overrides: Any) -> Plan:
+        """Raises InputError if the job cannot take them."""
+        return self._plan(self._load(self.options.changed(**overrides)))
+
+    def _plan(self, job: Job) -> Plan:
         return Plan(
             "fanfold.row",
             "fanfold.finish" if job.has_reduce or job.has_stages else "",
@@ -194,6 +202,8 @@ class Draft:
         return first
 
     def _stored_rows(self) -> Iterator[bytes]:
+        is_decided = self.options.dedupe is not None or "dedupe" in first_asking(self.job.spec)
+        duplicates, compared = Duplicates(), None if is_decided else self.job.compared
         for row in (None,) if self.rows is None else self.rows:
             self.job.check_row(row)
             if row and not self.total:
@@ -207,9 +217,11 @@ class Draft:
             except (TypeError, ValueError) as error:
                 raise InputError(f"{row and row.origin}: {error}.") from error
             self._rows_hash.update(codec.digest(given).encode())
+            if row and compared:
+                duplicates.add(compared(row.id, row.fields))
             self.total += 1
             yield stored
-        self.report.notes += self.job.conclude_rows()
+        self.report.notes += self.job.conclude_rows() + duplicates.advice()
 
     def _note_unsent(self, row: Row) -> None:
         id_column = (self.options.id_column or "id").strip().casefold()

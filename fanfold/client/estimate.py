@@ -2,66 +2,85 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import datetime
+import functools
+import heapq
 import math
 import random
 import statistics
-from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from fanfold.client.deployment import Deployment
 from fanfold.client.draft import Draft
+from fanfold.client.duplicates import Duplicates
+from fanfold.client.forecast import (
+    MOST_PROMPT,
+    Extent,
+    Forecast,
+    Forecaster,
+    Sample,
+    for_rehearsal,
+    is_uncapped,
+    price,
+)
 from fanfold.client.handle import AsyncJobHandle
-from fanfold.client.rehearsal import USUAL_REPLY_TOKENS, Sent, for_one_row, rehearse
-from fanfold.client.results import RowResult
-from fanfold.client.status import JobStatus, money
+from fanfold.client.rehearsal import RealCache, Rehearsal, for_one_row, rehearse
+from fanfold.client.results import Results, RowResult
+from fanfold.client.status import JobStatus, find_job, money
 from fanfold.client.submission import start
 from fanfold.core import codec
-from fanfold.core.errors import FanfoldError, InputError
-from fanfold.core.messages import Reply
+from fanfold.core.errors import FanfoldError, InputError, StoreError
 from fanfold.core.options import JobOptions
 from fanfold.core.settings import Settings
-from fanfold.core.usage import Usage, estimate_tokens, to_dollars
+from fanfold.core.usage import Usage, to_dollars
+from fanfold.documents.parse.extract import needs_extraction
 from fanfold.drivers.base import Driver
 from fanfold.drivers.providers import open_driver
 from fanfold.engine.host.plan import BUDGET_MAX_TOKENS, EMBEDDED_CONCURRENCY, Plan
+from fanfold.steps.outline import first_asking, steps_of
 from fanfold.store.types import Tally
 
 _REHEARSED_ROWS = 300
-# Four characters to a token is right for English prose. Code, numbers and other scripts take more.
-_FEWEST_PROMPT, _MOST_PROMPT = 0.75, 1.5
-_TOKENS_PER_ATTACHMENT = 1000
+_ADVISED_PACK = 5
 
 
 @dataclass
-class Estimate:
+class Estimate(Forecast):
     rows: int
-    queries: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    cost: tuple[float, float] | None = (0.0, 0.0)
-    """The least and most US dollars to expect, or None if a model is unpriced."""
-    seconds: float | None = None
-    """None for a batch, or if no limit is known and nothing was measured."""
     sampled_rows: int = 0
-    notes: list[str] = field(default_factory=list)
-    _characters: int = field(default=0, repr=False)
-    """In the text of all the rows."""
+    duplicates: int = 0
+    """The rows that send what an earlier one sends."""
+    alternatives: dict[str, Forecast] = field(default_factory=dict)
+    """What the job would come to with more flags, by those flags."""
+    _characters: float = field(default=0, repr=False)
+    """In the text of all the rows that are paid for."""
 
     def to_json(self) -> dict[str, Any]:
         return {
             "rows": self.rows,
-            "queries": self.queries,
-            "promptTokens": self.prompt_tokens,
-            "completionTokens": self.completion_tokens,
-            "totalTokens": self.prompt_tokens + self.completion_tokens,
-            "cost": self.cost and {"low": self.cost[0], "high": self.cost[1]},
-            "seconds": self.seconds,
+            **_figures(self),
+            "duplicates": self.duplicates,
+            "cachedAnswers": self.cached_answers,
+            "cacheReadTokens": self.cache_read_tokens,
+            "alternatives": [{"flags": flags, **_figures(each)} for flags, each in self.alternatives.items()],
             "sampledRows": self.sampled_rows,
             "notes": self.notes,
         }
+
+
+def _figures(found: Forecast) -> dict[str, Any]:
+    return {
+        "queries": found.queries,
+        "promptTokens": found.prompt_tokens,
+        "completionTokens": found.completion_tokens,
+        "totalTokens": found.prompt_tokens + found.completion_tokens,
+        "cost": found.cost and {"low": found.cost[0], "high": found.cost[1]},
+        "seconds": found.seconds,
+    }
 
 
 async def estimate(
@@ -69,7 +88,7 @@ async def estimate(
 ) -> Estimate:
     """With the option `sample`, those rows are really run, and measured once `wait` has returned."""
     whole = draft if draft.options.sample is None else draft.again(sample=None)
-    found = await _rehearsed(whole)
+    found = await _Rehearser(client, whole).estimate(advises=whole is draft)
     if whole is not draft and found.rows:
         sample = draft.again(batch=False)
         sample.plan = for_one_row(sample.plan)
@@ -81,42 +100,127 @@ async def estimate(
     return found
 
 
-async def _rehearsed(draft: Draft) -> Estimate:
-    """Check every row, rehearse a random few, and scale up. Sends nothing."""
-    chosen: list[bytes] = []
-    chance, rows, size = random.Random(0), 0, 0
-    async for page in draft.pages():
-        for stored in page:
-            rows += 1
-            size += _text_size(stored)
-            if len(chosen) < _REHEARSED_ROWS:
-                chosen.append(stored)
-            elif (place := chance.randrange(rows)) < _REHEARSED_ROWS:
-                chosen[place] = stored
-    found = Estimate(rows, _characters=size)
-    if not rows:
+class _Rehearser:
+    """Checks every row, rehearses a random few, and scales up. It sends nothing."""
+
+    def __init__(self, client: Deployment, draft: Draft) -> None:
+        self._draft = draft
+        self._driver = functools.cache(
+            lambda model: draft.job.live_drivers.get(model) or _priced_driver(model, draft.settings)
+        )
+        self._cache = (
+            None if draft.options.cache is False else RealCache(client._store, draft.cache_scope, self._driver)
+        )
+        self._duplicates = Duplicates()
+        self._rehearsals: list[tuple[Plan, Sample, Rehearsal]] = []
+        self._has_documents = False
+
+    async def _read(self) -> tuple[Sample, Sample]:
+        """Some of the rows, and some of the distinct ones."""
+        chosen: list[bytes] = []
+        lowest: dict[int, bytes] = {}
+        highest_first: list[int] = []
+        chance, rows, characters, compared = random.Random(0), 0, 0, self._draft.job.compared
+        async for page in self._draft.pages():
+            for stored in page:
+                row = codec.decode(stored)
+                fields = row["fields"] or {}
+                rows, characters = rows + 1, characters + (size := _text_size(fields))
+                if len(chosen) < _REHEARSED_ROWS:
+                    chosen.append(stored)
+                    self._has_documents |= needs_extraction(fields)
+                elif (place := chance.randrange(rows)) < _REHEARSED_ROWS:
+                    chosen[place] = stored
+                if compared and (key := self._duplicates.add(compared(row["id"], fields), size)) not in lowest:
+                    lowest[key] = stored
+                    heapq.heappush(highest_first, -key)
+                    if len(lowest) > _REHEARSED_ROWS:
+                        del lowest[-heapq.heappop(highest_first)]
+        whole = Extent(rows, characters)
+        plain = Sample(chosen, _extent(chosen), whole, whole)
+        if not (count := self._duplicates.count):
+            return plain, plain
+        distinct = Extent(rows - count, (rows - count) * self._duplicates.mean_size)
+        return plain, Sample(list(lowest.values()), _extent(list(lowest.values())), whole, distinct)
+
+    async def estimate(self, *, advises: bool) -> Estimate:
+        """An estimate that does not advise is for scaling a sample by, so it takes no answer as cached."""
+        draft, options = self._draft, self._draft.options
+        self._samples = await self._read()
+        if not (rows := self._samples[0].whole.rows):
+            return Estimate(0)
+        for model in draft.job.model_names:
+            # One that cannot be opened must be refused here, and not pause the rehearsal.
+            self._driver(model)
+        notes = []
+        try:
+            if self._cache and advises:
+                await self._cache.store.get_cached("", "")
+            else:
+                self._cache = None
+        except StoreError as error:
+            notes.append(f"No answer is counted as cached, since the cache could not be read. {error}")
+            self._cache = None
+        sample, rehearsal, forecast = await self._forecast(draft.plan, options)
+        found = Estimate(
+            rows, duplicates=self._duplicates.count, _characters=sample.distinct.characters, **vars(forecast)
+        )
+        found.notes += notes
+        if found.cache_read_tokens:
+            found.notes.append(
+                f"About {found.cache_read_tokens:,} of the prompt tokens are a repeated beginning, which the "
+                "provider's prompt cache bills for less. Only the low cost counts on that."
+            )
+        if any(map(is_uncapped, rehearsal.sent)):
+            found.notes.append(
+                f"With no maxTokens, the high cost assumes replies of {BUDGET_MAX_TOKENS:,} tokens, plus any reasoning."
+            )
+        if rehearsal.cut_short:
+            found.notes.append(
+                f"{rehearsal.cut_short:,} of the {sample.own.rows:,} rows rehearsed did not get to their end, so the "
+                f"job may send more; --sample measures it. {rehearsal.first_error}".rstrip()
+            )
+        if advises and found.queries > 1:
+            found.alternatives = await self._alternatives()
+        return _concluded(found, options)
+
+    async def _forecast(self, plan: Plan, options: JobOptions) -> tuple[Sample, Rehearsal, Forecast]:
+        sample, played = self._samples["dedupe" in first_asking(plan.shared)], for_rehearsal(plan)
+        rehearsal = next((done for one, rows, done in self._rehearsals if one == played and rows is sample), None)
+        if rehearsal is None:
+            rehearsal = await rehearse(played, sample.stored, self._draft.settings, cache=self._cache)
+            self._rehearsals.append((played, sample, rehearsal))
+        found = Forecaster(plan, sample, rehearsal, self._driver, options).forecast()
+        if (hits := rehearsal.hits[""]) and (unseen := sample.distinct.rows / sample.own.rows - 1) > 0:
+            # A few new rows among many that are cached are easily missed.
+            misses = sum(each.records for each in rehearsal.sent)
+            doubt = min(1, (4 + 2 * math.sqrt(misses)) / hits) * unseen
+            for model, tally in rehearsal.by_model.items():
+                cost = _cost_of_hits(self._driver(model), tally, options)
+                found.add_cost(0, cost and cost * doubt * MOST_PROMPT)
+        return sample, rehearsal, found
+
+    async def _alternatives(self) -> dict[str, Forecast]:
+        draft, options = self._draft, self._draft.options
+        steps = steps_of(draft.plan.shared)
+        changes: dict[str, dict[str, Any]] = {}
+        if self._duplicates.count and "dedupe" not in first_asking(draft.plan.shared):
+            changes["--dedupe"] = {"dedupe": True}
+        # Documents are too long to gain by it, and would all have to be read again.
+        if not (self._has_documents or any("pack" in step for step in steps)):
+            with contextlib.suppress(InputError):
+                if draft.plan_with(pack=_ADVISED_PACK) != draft.plan:
+                    changes[f"--pack {_ADVISED_PACK}"] = {"pack": _ADVISED_PACK}
+        has_batches = draft.job.model_names and all(self._driver(model).batches for model in draft.job.model_names)
+        if has_batches and not (options.batch or any("cascade" in step for step in steps)):
+            changes["--batch"] = {"batch": True}
+        if len(changes) > 1:
+            changes[" ".join(changes)] = {key: value for change in changes.values() for key, value in change.items()}
+        found = {}
+        for flags, change in changes.items():
+            plan = draft.plan if flags == "--batch" else draft.plan_with(**change)
+            found[flags] = dataclasses.replace((await self._forecast(plan, options.changed(**change)))[2], notes=[])
         return found
-    rehearsal = await rehearse(draft.plan, chosen, draft.settings)
-    # The rows that were not rehearsed may be longer or shorter than those that were.
-    scale, prompts = rows / len(chosen), sum(map(_prompt_tokens, rehearsal.sent))
-    missed = (size - scale * sum(map(_text_size, chosen))) / 4
-    length = max(0.1, 1 + missed / (scale * prompts)) if prompts else 1.0
-    by_model: dict[str, list[Sent]] = defaultdict(list)
-    for sent in rehearsal.sent:
-        by_model[sent.model].append(sent)
-    for model, queries in by_model.items():
-        driver = draft.job.live_drivers.get(model) or _priced_driver(model, draft.settings)
-        _add_model(found, driver, queries, scale, length, draft.options)
-    if any("maxTokens" not in sent.request.options for sent in rehearsal.sent):
-        found.notes.append(
-            f"With no maxTokens, the high cost assumes replies of {BUDGET_MAX_TOKENS:,} tokens, plus any reasoning."
-        )
-    if rehearsal.cut_short:
-        found.notes.append(
-            f"{rehearsal.cut_short:,} of the {len(chosen):,} rows rehearsed did not get to their end, so the job may "
-            f"send more; --sample measures it. {rehearsal.first_error}".rstrip()
-        )
-    return _concluded(found, draft.options)
 
 
 def _concluded(found: Estimate, options: JobOptions) -> Estimate:
@@ -128,68 +232,33 @@ def _concluded(found: Estimate, options: JobOptions) -> Estimate:
     return found
 
 
-def _text_size(stored: bytes) -> int:
-    return sum(len(value) for value in (codec.decode(stored)["fields"] or {}).values() if isinstance(value, str))
+def _text_size(fields: dict[str, Any] | None) -> int:
+    return sum(len(value) for value in (fields or {}).values() if isinstance(value, str))
+
+
+def _extent(stored: Sequence[bytes]) -> Extent:
+    return Extent(len(stored), sum(_text_size(codec.decode(each)["fields"]) for each in stored))
 
 
 def _priced_driver(model: str, settings: Settings) -> Driver:
     return open_driver(model, settings, api_key="never-sent")
 
 
-def _prompt_tokens(sent: Sent) -> int:
-    request = sent.request
-    parts = (
-        part for message in request.messages if isinstance(message["content"], list) for part in message["content"]
-    )
-    attachments = sum(part["type"] != "text" for part in parts)
-    extras = f"{request.schema or ''}{request.options.get('tools') or ''}{''.join(request.embed or ())}"
-    return estimate_tokens(request.text + extras) + attachments * _TOKENS_PER_ATTACHMENT
-
-
-def _add_model(
-    found: Estimate, driver: Driver, queries: list[Sent], scale: float, length: float, options: JobOptions
-) -> None:
-    prompts = [_prompt_tokens(sent) * length for sent in queries]
-    caps = [0 if sent.request.embed else _cap(driver, sent) for sent in queries]
-    count, prompt = round(len(queries) * scale), round(sum(prompts) * scale)
-    completion = round(sum(min(cap, USUAL_REPLY_TOKENS) for cap in caps) * scale)
-    found.queries += count
-    found.prompt_tokens += prompt
-    found.completion_tokens += completion
-    low = _cost(driver, [Usage(int(each * _FEWEST_PROMPT), 1) for each in prompts], options)
-    high = _cost(
-        driver, [Usage(math.ceil(each * _MOST_PROMPT), cap) for each, cap in zip(prompts, caps, strict=True)], options
-    )
-    if found.cost is None or low is None or high is None:
-        found.cost = None
-    else:
-        found.cost = found.cost[0] + low * scale, found.cost[1] + high * scale
-    _add_time(found, count, prompt + completion, driver.limits.rpm, driver.limits.tpm)
-    _add_time(found, found.queries, found.prompt_tokens + found.completion_tokens, options.rpm, options.tpm)
-
-
-def _cap(driver: Driver, sent: Sent) -> int:
-    return sent.request.options.get("maxTokens") or BUDGET_MAX_TOKENS + driver.reasoning_room(sent.request.options)
-
-
-def _cost(driver: Driver, usages: list[Usage], options: JobOptions) -> float | None:
-    costs = [driver.cost(Reply(usage=usage), batch=options.batch) for usage in usages]
-    return None if None in costs else to_dollars(sum(filter(None, costs)))
-
-
-def _add_time(found: Estimate, queries: int, tokens: int, rpm: float | None, tpm: float | None) -> None:
-    for amount, per_minute in ((queries, rpm), (tokens, tpm)):
-        if per_minute:
-            found.seconds = max(found.seconds or 0, 60 * amount / per_minute)
-
-
 async def _measured(rehearsed: Estimate, sample: AsyncJobHandle, draft: Draft) -> Estimate:
     """Scale a sample that has run up to the whole job."""
-    status, results = await sample.status(), [result async for result in sample.results()]
-    scale, options = rehearsed.rows / len(results), draft.options
+    status, options = await sample.status(), draft.options
+    rows = await (await Results.of(sample._store, await find_job(sample._store, sample.id))).rows(
+        range(status.rows.total)
+    )
+    # Under `dedupe`, the sample's distinct rows stand for the input's.
+    paid = rehearsed.rows - rehearsed.duplicates * (
+        len(steps := steps_of(draft.job.spec)) == 1 and "dedupe" in steps[0]
+    )
+    results = [each for each in rows if each.duplicate_of is None or paid == rehearsed.rows]
+    scale = max(1, paid / len(results))
     usage = status.consumed_usage + status.cached_usage
     queries = status.metadata["attempts"] + status.metadata["cacheHits"]
-    found = Estimate(rehearsed.rows, round(queries * scale), sampled_rows=len(results))
+    found = Estimate(rehearsed.rows, len(rows), rehearsed.duplicates, queries=round(queries * scale))
     found.prompt_tokens, found.completion_tokens = (
         round(usage.prompt_tokens * scale),
         round(usage.completion_tokens * scale),
@@ -201,47 +270,53 @@ async def _measured(rehearsed: Estimate, sample: AsyncJobHandle, draft: Draft) -
             "and the cost is not measured."
         )
     else:
-        found.cost = await _measured_cost(rehearsed, sample, results, draft)
+        found.cost = await _measured_cost(rehearsed, sample, results, scale, draft)
     driver = _priced_driver(draft.job.model_names[0], draft.settings) if draft.job.model_names else None
     if driver:
-        _add_time(found, found.queries, round(usage.total_tokens * scale), driver.limits.rpm, driver.limits.tpm)
-    _add_time(found, found.queries, round(usage.total_tokens * scale), options.rpm, options.tpm)
+        found.add_time(found.queries, round(usage.total_tokens * scale), driver.limits.rpm, driver.limits.tpm)
+    found.add_time(found.queries, round(usage.total_tokens * scale), options.rpm, options.tpm)
     if not status.metadata["cacheHits"] and not options.batch:
         started, finished = (datetime.datetime.fromisoformat(status.metadata[at]) for at in ("startedAt", "finishedAt"))
         slots = options.concurrency or EMBEDDED_CONCURRENCY
-        waves = math.ceil(rehearsed.rows / slots) / math.ceil(len(results) / slots)
+        waves = math.ceil(paid / slots) / math.ceil(len(results) / slots)
         found.seconds = max(found.seconds or 0, (finished - started).total_seconds() * waves)
         found.notes.append(f"The time assumes {slots:,} queries in flight.")
     if status.rows.failed:
         found.notes.append(f"{status.rows.failed:,} of the sampled rows failed: {status.errors[0]['message']}")
     if "reduce" in draft.job.spec:
         found.notes.append("The reduce step was not run, and is not included.")
+    if any(step["kind"] == "reduce" for step in steps):
+        found.notes.append(
+            "From the reduce on, the low cost is the sample's own, and the high one grows with the rows."
+        )
+    if any("cascade" in step for step in steps):
+        found.notes.append("A cascade saves more of a large job than of a sample, so the job may well cost less.")
     return _concluded(found, options)
 
 
 async def _measured_cost(
-    rehearsed: Estimate, sample: AsyncJobHandle, results: list[RowResult], draft: Draft
+    rehearsed: Estimate, sample: AsyncJobHandle, results: list[RowResult], scale: float, draft: Draft
 ) -> tuple[float, float] | None:
-    store, scale = sample._store, rehearsed.rows / len(results)
-    reused = reused_tokens = dearest_token = 0.0
+    store = sample._store
+    spent = reused = reused_tokens = dearest_token = 0.0
     for model, tally in (await store.usage_by_model(sample.id)).items():
         driver = draft.job.live_drivers.get(model) or _priced_driver(model, draft.settings)
-        hits, thousand = _cost_of_hits(driver, tally, JobOptions()), _cost(driver, [Usage(1000, 0)], JobOptions())
+        hits, thousand = _cost_of_hits(driver, tally, JobOptions()), price(driver, [Usage(1000, 0)], batch=False)
         if tally.unpriced or hits is None or thousand is None:
             return None
         reused, reused_tokens = reused + hits, reused_tokens + tally.cached_usage.total_tokens
-        dearest_token = max(dearest_token, thousand / 1000)
+        dearest_token, spent = max(dearest_token, thousand / 1000), spent + to_dollars(tally.cost)
     costs = [(each.cost or 0) + reused * each.cached_usage.total_tokens / (reused_tokens or 1) for each in results]
     # Two standard errors, of the rows that were not sampled.
     spread = statistics.stdev(costs) if len(costs) > 1 else costs[0] / 2
-    total, margin = sum(costs) * scale, 2 * spread * math.sqrt(rehearsed.rows * (scale - 1))
+    total, margin = sum(costs) * scale, 2 * spread * math.sqrt(len(results) * scale * (scale - 1))
     # A sample's spread says nothing of a few long rows that it missed, but their length is known.
-    sampled = sum(
-        _text_size(stored) for stored, _ in await store.load_rows(sample.id, [each.position for each in results])
-    )
-    missed = max(0, rehearsed._characters - scale * sampled) / 4 * _MOST_PROMPT * dearest_token
+    loaded = await store.load_rows(sample.id, [each.position for each in results])
+    sampled = _extent([stored for stored, _ in loaded]).characters
+    missed = max(0, rehearsed._characters - scale * sampled) / 4 * MOST_PROMPT * dearest_token
     share = 0.5 if draft.options.batch else 1
-    return share * max(0.0, total - margin), share * (total + max(margin, missed))
+    of_groups = max(0.0, spent + reused - sum(costs))
+    return share * (max(0.0, total - margin) + of_groups), share * (total + max(margin, missed) + of_groups * scale)
 
 
 def _cost_of_hits(driver: Driver, tally: Tally, options: JobOptions) -> float | None:
@@ -256,7 +331,7 @@ def _cost_of_hits(driver: Driver, tally: Tally, options: JobOptions) -> float | 
         (prompt + 1, reply): more_prompt,
         (prompt, reply + 1): more_reply,
     }
-    costs = [_cost(driver, [Usage(*tokens)], options) for tokens in counts]
+    costs = [price(driver, [Usage(*tokens)], batch=options.batch) for tokens in counts]
     return (
         None if None in costs else sum((cost or 0) * count for cost, count in zip(costs, counts.values(), strict=True))
     )

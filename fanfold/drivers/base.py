@@ -31,6 +31,10 @@ class Call:
     """If given, stream the reply, and pass each piece of its text to this."""
     step: str = ""
     """The job's step that makes it, if the job has `steps`."""
+    records: int = 1
+    """Those that share it."""
+    is_closing: bool = False
+    """It is made once the job's own rows have ended, and for none of them."""
 
 
 class Driver(ABC):

@@ -36,6 +36,8 @@ class Job:
     """Whether the answers can have a field of this name."""
     unsent: Callable[[Row], list[str]] = lambda _: []
     """The columns that the model is not shown, though the prompt has not chosen among them."""
+    compared: Callable[[Any, Mapping[str, Any]], Any] | None = None
+    """Of a row's id and fields, what makes a difference to its first request. None if that cannot be told."""
     notes: tuple[str, ...] = ()
     """Sentences for the user."""
     has_reduce: bool = False

@@ -38,6 +38,7 @@ def load_one_step(
         attempts=file.retry.attempts if file.retry else DEFAULT_ATTEMPTS,
         may_add=prepared.data_may_have,
         unsent=prepared.unsent,
+        compared=prepared.compared,
         notes=tuple(notes),
         has_reduce="reduce" in spec,
         has_stages=Outline.of(spec).last_stage > 0,

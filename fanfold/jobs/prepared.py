@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fanfold.core import codec
@@ -46,6 +46,7 @@ class PreparedJob(ABC):
         self.spec = spec
         self.setups: list[Setup[Any]] = []
         self.quoted: Quoted | None = None
+        self.compared: Callable[[Any, Mapping[str, Any]], Any] | None = None
         self._by: str | None = spec.get("reduce", {}).get("by")
 
     def to_json(self) -> Mapping[str, Any]:
@@ -118,6 +119,7 @@ class _BuiltInJob(PreparedJob):
         if (last := setup.combine or self.setup).has_quotes:
             is_for_each_chunk = spec["workflow"] == "concat" and not (setup.combine or setup.many)
             self.quoted = Quoted(last.prompt().fixed_schema, setup.options.separator if is_for_each_chunk else None)
+        self.compared = self._contexts.compared
 
     def _check(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> None:
         self._contexts.check(row_id, fields, is_document=is_document)

@@ -8,6 +8,7 @@ from typing import Any
 from fanfold.core.errors import InputError
 from fanfold.documents.read.rows import Row
 from fanfold.steps.fields import find_key, no_such_field
+from fanfold.steps.outline import first_asking
 from fanfold.steps.pipeline import Pipeline
 
 
@@ -19,6 +20,9 @@ class RowCheck:
         self._shape = pipeline.shape
         self._columns: dict[str, None] = {}
         self._has_rows = False
+        name = first_asking(pipeline.spec).get("name")
+        first: Any = next((step for step in pipeline.steps if step.name == name), None)
+        self.compared = first and getattr(first, "ask", first).asker.compared
 
     def check(self, row: Row | None) -> None:
         fields = {} if row is None else {"text": "", "pages": [], **row.fields} if row.is_document else row.fields

@@ -9,6 +9,7 @@ from fanfold.core.codec import UNDEFINED
 from fanfold.core.errors import InputError, RowError
 from fanfold.core.messages import Part
 from fanfold.core.sources import Source
+from fanfold.documents.parse.extract import needs_extraction
 from fanfold.jobs.chunking import add_preceding, cut_document
 from fanfold.prompts.builtin import MATERIAL_MODULES
 from fanfold.prompts.elements import as_text
@@ -50,6 +51,8 @@ class RowContexts:
         if self._takes == "chunks" and "chunks" in self._named:
             raise InputError("the prompt cannot name ${:row.chunks}. The current chunk is ${:row.text}.")
         self._moved = ({*workflow.row_fields, "materials"} if has_materials else set(workflow.row_fields)) - self._named
+        self._names_id = any(not each.steps or each.steps[0].strip().casefold() == "id" for each in self._sources)
+        self._columns: tuple[tuple[str, ...], list[str]] = (), []
         self.module = merge(setup.module, _SHOW_ROW) if self._takes == "row" else setup.module
 
     def _view(self, row_id: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,6 +105,21 @@ class RowContexts:
         used = {text, "id", "chunks", "messages", *self._moved}
         used |= {find_key(fields, ".".join(source.steps)) or "" for source in self._sources}
         return [name for name in fields if name not in used]
+
+    def compared(self, row_id: Any, fields: Mapping[str, Any]) -> list[Any]:
+        """Equal for rows whose requests are. Far quicker than `sent`, but it reads no document."""
+        if (names := tuple(fields)) != self._columns[0]:
+            self._columns = names, self._compared_columns(fields)
+        return [row_id if self._names_id else None, {name: fields[name] for name in self._columns[1]}]
+
+    def _compared_columns(self, fields: Mapping[str, Any]) -> list[str]:
+        if "" in self._named or needs_extraction(fields) or not (self._named or find_key(fields, "text")):
+            return list(fields)
+        paths = (source.steps[:count] for source in self._sources for count in range(1, len(source.steps) + 1))
+        used = {*map(".".join, paths), *self._moved}
+        used |= {"text"} if self._takes == "chunks" or not self._named - {"text"} else set()
+        used |= set() if self._takes == "row" else {self._takes}
+        return sorted({key for name in used if (key := find_key(fields, name)) is not None})
 
     def reshape(self, shape: Shape) -> None:
         shape.need_sources(

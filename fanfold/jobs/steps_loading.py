@@ -80,6 +80,7 @@ class StepsLoader:
             may_add=lambda name: shape.is_open or find_key(shape.added, name) is not None,
             unsent=rows.unsent,
             notes=(*self.notes, *shape.warnings),
+            compared=rows.compared,
             has_reduce=pipeline.outline.ends_in_reduce,
             has_stages=pipeline.outline.last_stage > 0,
             adds_fields=bool(shape.added or shape.is_open),

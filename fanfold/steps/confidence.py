@@ -27,22 +27,23 @@ def choices_of(schema: Mapping[str, Any] | None) -> Choices:
         raise InputError(f"the answer is free text. {advice} Give `output.fields`.")
     choices = {}
     for name, field in (schema.get("properties") or {WHOLE: schema}).items():
-        if not (words := _words(field, schema, 0)):
+        if not (words := words_of(field, schema)):
             raise InputError(f"{f'the field `{name}`' if name else 'the answer'} is not a choice. {advice}")
         choices[name] = words
     return choices
 
 
-def _words(field: Any, root: Mapping[str, Any], depth: int) -> list[str]:
+def words_of(field: Any, root: Mapping[str, Any], depth: int = 0) -> list[str]:
+    """None unless it is a choice."""
     if not isinstance(field, Mapping) or depth > 8:
         return []
     if isinstance(reference := field.get("$ref"), str):
         named = {**root.get("definitions", {}), **root.get("$defs", {})}
-        return _words(named.get(reference.rpartition("/")[2]), root, depth + 1)
+        return words_of(named.get(reference.rpartition("/")[2]), root, depth + 1)
     if "const" in field or "enum" in field:
         return list(map(word, field.get("enum") or [field.get("const")]))
     if branches := field.get("anyOf") or field.get("oneOf"):
-        parts = [_words(branch, root, depth + 1) for branch in branches]
+        parts = [words_of(branch, root, depth + 1) for branch in branches]
     else:
         kinds = field["type"] if isinstance(field.get("type"), list) else [field.get("type")]
         parts = [{"boolean": ["true", "false"], "null": ["null"]}.get(kind, []) for kind in kinds]

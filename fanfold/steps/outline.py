@@ -25,6 +25,12 @@ def steps_of(spec: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [{"name": "step1", "kind": "ask", "job": spec, **own}]
 
 
+def first_asking(spec: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The step whose duplicates can be told from the input alone. Empty if there is none."""
+    first = next((step for step in steps_of(spec) if step["kind"] != "where"), None)
+    return first if first and first["kind"] in ("ask", "filter") else {}
+
+
 def drafts_of(step: str) -> str:
     """What the cheap model's answers in a cascade are kept and billed under. No step has such a name."""
     return f"{step}: drafts"

@@ -69,7 +69,8 @@ class Job:
         results = list(self.handle.results())
         if self.model.startswith("steps"):
             return self._check_steps(results)
-        found = [(each.id, (each.data["report"]["text"] if each.data else each.output).split()) for each in results]
+        is_graph = self.model.startswith("graph")
+        found = [(each.id, (each.data["report"]["text"] if is_graph else each.output).split()) for each in results]
         # A fold's prompt has the new chunk before the state, so its answer has the latest first.
         expected = [parts[::-1] if self.model.startswith("stream") else parts for parts in self.markers]
         assert found == list(enumerate(expected)), f"{self.model}: {found}"

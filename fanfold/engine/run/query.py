@@ -253,7 +253,9 @@ class Query:
             request.messages = [*request.messages, *self._follow_up]
         if needs_cap or is_shared or self._follow_up:
             body = self.driver.encode(request)
-        return Call(request, body, on_text=self.on_text, step=self.assignment.step)
+        step, accounts = self.assignment[:2]
+        is_closing = not accounts and self.row.top == CLOSING_ROW
+        return Call(request, body, "", self.on_text, step, len(accounts) or 1, is_closing)
 
     async def _attempt(self) -> Answer:
         job = self.row.job

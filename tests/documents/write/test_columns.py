@@ -76,8 +76,10 @@ def test_embeddings_are_written_a_few_at_a_time(here):
 
 
 def test_a_line_s_optional_keys_become_columns_only_where_some_line_has_them(here):
-    write("a.csv", [{**ok("a"), "cachedUsage": {"totalTokens": 5}}])
+    write("a.csv", [ok("a")])
     assert list(csv_rows("a.csv")[0]) == ["id", "status", "output", "error", *TOKENS]
+    write("a.csv", [{**ok("a"), "cachedUsage": {"totalTokens": 5}}, {**ok("b"), "duplicateOf": "a"}])
+    assert [(row["cachedTokens"], row["duplicateOf"]) for row in csv_rows("a.csv")] == [("5", ""), ("", "a")]
     unread = [{"what": "a chart", "page": 2}, {"what": "an attachment", "page": None}]
     write("a.csv", [ok("a#0", data={"model": "Golf"}, model="echo/small", unread=unread), {**FAILED, "step": "triage"}])
     first, second = csv_rows("a.csv")
