@@ -55,10 +55,14 @@ class Cascade(PooledAsk):
     def _words(self, result: Result) -> list[str]:
         return chosen(self._choices, to_json_value(result["data"]))
 
+    async def _saved(self, run: Run, table: str, key: str) -> Any:
+        """What is lost is worked out again."""
+        return None if isinstance(found := await self._load(run, table, key), RowError) else found
+
     # In the closing row
 
     async def gather(self, run: Run, before: Stage, spread: Spread) -> None:
-        report = await self._load(run, CASCADES, self.name)
+        report = await self._saved(run, CASCADES, self.name)
         if report and report["generation"] == run.generation:
             await spread("groups", lambda: self._plan_the_rest(run, before, report))
             return
@@ -172,7 +176,7 @@ class Cascade(PooledAsk):
     async def _draft(self, run: Run, record: Record, source: str) -> list[Any]:
         """Gives its rank, its words, and whether its confidence is known."""
         table, key, asker = drafts_of(self.name), record.brief[0], self.ask.asker
-        if (kept := await self._load(run, table, key)) is None:
+        if (kept := await self._saved(run, table, key)) is None:
             scope = run.assigned(f"/{self.name}", Assignment(table, [record.origin.account]), self._defaults)
             context = asker.context(record, self.ask.shown(record))
             result, confidence = await ask_for_draft(
@@ -184,7 +188,7 @@ class Cascade(PooledAsk):
         return list(kept[2])
 
     async def _check(self, run: Run, record: Record) -> list[str]:
-        kept = await self._load(run, self._table, record.brief[0])
+        kept = await self._saved(run, self._table, record.brief[0])
         if (result := kept and kept[1]) is None:
             [result] = await self.answer_all(run, [record])
             if isinstance(result, RowError):
@@ -194,7 +198,7 @@ class Cascade(PooledAsk):
 
     async def answer_of(self, run: Run, key: str) -> Any:
         if run.generation not in self._bounds:
-            self._bounds[run.generation] = (await self._load(run, CASCADES, self.name))["bound"]
-        own, draft = await asyncio.gather(super().answer_of(run, key), self._load(run, drafts_of(self.name), key))
-        stands = draft and draft[2][0] < self._bounds[run.generation] and not (own and own[1] is not None)
+            self._bounds[run.generation] = (await self._saved(run, CASCADES, self.name))["bound"]
+        own, draft = await asyncio.gather(super().answer_of(run, key), self._saved(run, drafts_of(self.name), key))
+        stands = draft and draft[2][0] < self._bounds[run.generation] and not (isinstance(own, list) and own[1] is not None)
         return [*draft[:2], None] if stands else own
