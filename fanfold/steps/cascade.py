@@ -200,5 +200,6 @@ class Cascade(PooledAsk):
         if run.generation not in self._bounds:
             self._bounds[run.generation] = (await self._saved(run, CASCADES, self.name))["bound"]
         own, draft = await asyncio.gather(super().answer_of(run, key), self._saved(run, drafts_of(self.name), key))
-        stands = draft and draft[2][0] < self._bounds[run.generation] and not (isinstance(own, list) and own[1] is not None)
+        is_answered = isinstance(own, list) and own[1] is not None
+        stands = draft and draft[2][0] < self._bounds[run.generation] and not is_answered
         return [*draft[:2], None] if stands else own

@@ -31,6 +31,7 @@ async def share_query(
     asked = codec.digest([job, step.spec.get("pack")])
     # Marked as shared, so that a job which asks for its records singly never gets such an answer.
     cache_keys = await scopes[0].cache_keys(model, [codec.digest(["shared", asked, key]) for key in keys])
+    first_model = (await run.driver(run.job.controls.model or model)).name
     results: dict[int, Result | RowError] = {}
 
     async def look_up(at: int) -> None:
@@ -52,7 +53,8 @@ async def share_query(
                 # The shares sum to the whole, so that a job from the cache knows what it would have cost.
                 share = Usage(*((count + turn) // len(members) for count in scope.usage.counts()))
                 results[at] = answer
-                scope.to_cache(cache_keys[at], answer, share)
+                # A fallback's answer must not pass for the first model's in a later job.
+                scope.to_cache(cache_keys[at] if scope.model == first_model else "", answer, share)
         await asyncio.gather(*(ask_for([at]) for at in members if at not in results))
 
     await asyncio.gather(*map(look_up, range(len(records))))

@@ -120,3 +120,18 @@ def test_a_filter_is_packed_and_deduplicated_through_batches(embedded, provider)
     assert [each.data for each in job.results()] == [{"note": marker(n % 8)} for n in range(12)]
     assert (provider.bill().batch.requests, len(provider.batches())) == (4, 2)
     assert sum(each.consumed_usage.total_tokens for each in job.results()) == provider.bill().total_tokens
+
+
+def test_packs_fall_back_within_a_budget_and_a_fallbacks_answers_are_not_cached_as_the_first_models(embedded, provider):
+    embedded.settings_file.write_text(PRICES)
+    provider.configure(rules=[{"model": MODEL.partition("/")[2], "fault": "content_filter"}])
+    client, spec = embedded.client(), {"fallback": "openai/other", "query": {"maxTokens": 20}}
+    job = ask(client, [*range(8), 0], spec, dedupe=True, pack=4, cache=True, budget=0.0001)
+    assert (job.status().status, provider.bill().requests) == ("paused", 0)
+
+    job.resume(budget=1)
+
+    assert (job.wait().rows, {each.model for each in job.results()}) == ((9, 9, 0), {"openai/other"})
+    assert_lines_sum_to_the_bill(job, provider)
+    provider.reset()
+    assert {each.model for each in ask(client, range(8), spec, pack=4, cache=True).results()} == {MODEL}
