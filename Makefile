@@ -2,7 +2,7 @@
 PYTHON ?= python3
 MODEL ?= local/HuggingFaceTB/SmolLM2-135M-Instruct
 SEED ?= 1
-FAULTS ?= 200
+FAULTS ?= 1000
 # The tests mostly wait for other processes, so more run at once than there are cores.
 JOBS ?= 5
 

@@ -1,6 +1,6 @@
 """Starts the command as a real process, by a fork of one that has done its imports, which are most of a start's cost.
 
-Forks share a hash seed and cannot show a missing import, so the docs' commands, the chaos run and the workers that
+Forks share a hash seed and cannot show a missing import, so the docs' commands and the workers that
 run every kind of job start afresh.
 """
 

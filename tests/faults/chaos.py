@@ -1,21 +1,34 @@
 """Seeded random mixes of faults over several workflows, checked against the provider's bill.
 
-    python -m tests.faults.chaos --seed 1 --faults 200
+    python -m tests.faults.chaos --seed 1 --faults 1000
 
 Each round runs one job of each workflow, with no cache, under a mix of three kinds of fault. The seed fixes the mixes
-and the order of the faults; where exactly each one lands depends on the machine.
+and the order of the faults; where exactly each one lands depends on the machine. Rounds mostly wait, so several
+lanes of them run side by side, each with its own provider, workers and Redis in one of these set-ups:
+
+    one         one Redis
+    address     a primary and a replica behind one address
+    sentinel    the same, watched by three Sentinels
+    partitions  one Redis, and workers in network namespaces of their own (Linux only)
 """
 
 import argparse
 import contextlib
+import itertools
+import json
 import random
 import signal
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 
 import fanfold
 from tests.faults.chaos_jobs import CALL_USAGE, WORKFLOWS, Job
+from tests.faults.partitions import CABLES, OWN_NETWORK, SpreadSite, ip
+from tests.faults.replicated import BehindOneAddress, WithSentinels, await_heartbeats
 from tests.faults.support import LEASE, Proxy, delete_chord_keys, log_size, lose_last_writes, queue_key
 from tests.harness import RedisServer, Site, eventually
 from tests.provider import Provider
@@ -34,13 +47,19 @@ class Faults:
         self._site, self._redis, self._provider, self._proxy = site, site.redis, site.provider, proxy
         self._random = random.Random(seed)
         self._client = site.client()
-        site.set(redis_url=proxy.url)
+        if proxy:
+            site.set(redis_url=proxy.url)
         self._workers = site.start_workers(WORKERS, concurrency=SLOTS)
         self._jobs = []
         self._lost_calls = 0
 
     def _victim(self):
         return self._workers[self._random.randrange(WORKERS)].wait_for("Worker ready")
+
+    def _await_workers(self):
+        """One that cannot reach Redis at its start ends with a message, and leaves the rest to its init system."""
+        for worker in self._workers:
+            worker.wait_for("Worker ready")
 
     def _replace(self, worker):
         self._workers[self._workers.index(worker)] = self._site.worker(concurrency=SLOTS, wait=False)
@@ -63,9 +82,7 @@ class Faults:
         victim.signal(signal.SIGCONT)
 
     def _restart_redis(self, kill):
-        # A worker that cannot reach Redis at its start ends with a message, and leaves the rest to its init system.
-        for worker in self._workers:
-            worker.wait_for("Worker ready")
+        self._await_workers()
         kill()
         time.sleep(self._random.uniform(0, LEASE))
         self._redis.start()
@@ -83,9 +100,46 @@ class Faults:
 
         self._restart_redis(cut_power)
 
+    def _fail_over(self, replace, *, behind=False):
+        self._await_workers()
+        # The replica must not lack a submission or a resumption, which no worker could repair.
+        self._redis.mend()
+        if behind:
+            self._redis.hold_replica()
+            self._provider.release(3 * SLOTS)
+            time.sleep(self._random.uniform(0.1, 1))
+        replace()
+        await_heartbeats(self._site, self._workers, LEASE)
+        self._redis.mend()
+
+    def kill_primary(self):
+        self._fail_over(self._redis.kill_primary)
+
+    def switch_over(self):
+        self._fail_over(self._redis.switch_over)
+
+    def promote_replica_that_is_behind(self):
+        self._fail_over(self._redis.kill_primary, behind=True)
+
+    def _partition(self, machines, cables):
+        self._await_workers()
+        for machine, cable in itertools.product(machines, cables):
+            machine.plug(cable, "down")
+        self._provider.release(SLOTS)
+        time.sleep(self._random.uniform(0.1, 2 * LEASE))
+        for machine, cable in itertools.product(machines, cables):
+            machine.plug(cable, "up")
+        await_heartbeats(self._site, self._workers, LEASE)
+
+    def partition_worker(self):
+        cables = self._random.choice([CABLES, CABLES[:1], CABLES[1:]])
+        self._partition([self._random.choice(self._site.machines)], cables)
+
+    def partition_redis(self):
+        self._partition(self._site.machines, ["redis"])
+
     def silence_connections(self):
-        for worker in self._workers:
-            worker.wait_for("Worker ready")
+        self._await_workers()
         self._proxy.silence(requests=self._random.random() < 0.5)
 
     def double_messages(self):
@@ -112,22 +166,30 @@ class Faults:
         self._provider.configure(rules=[])
 
 
-KINDS = [name for name in vars(Faults) if not name.startswith("_")]
+FAILOVERS = ["kill_primary", "switch_over", "promote_replica_that_is_behind"]
+OWN_KINDS = {
+    "one": ["kill_redis", "lose_writes", "silence_connections"],
+    "address": [*FAILOVERS, "silence_connections"],
+    "sentinel": FAILOVERS,
+    "partitions": ["partition_worker", "partition_redis"],
+}
+COMMON_KINDS = [name for name in vars(Faults) if name[0] != "_" and name not in itertools.chain(*OWN_KINDS.values())]
+LANES = ["one", "address", "sentinel", "partitions", "one", "address", "sentinel", "one"]
 
 
 class Chaos(Faults):
-    def __init__(self, site, proxy, seed):
+    def __init__(self, site, proxy, seed, setup):
         super().__init__(site, proxy, seed)
-        self._seed = seed
+        self._seed, self._setup = seed, setup
         self.faults, self.totals = Counter(), Counter()
 
     def run_round(self, most_faults):
         self.totals["rounds"] += 1
         chance = random.Random(f"{self._seed} {self.totals['rounds']}")
-        mix = chance.sample(KINDS, 3)
+        own, mix = OWN_KINDS[self._setup], []
         # Only its worker can save again what Redis forgot, so these two together lose usage for good.
-        while {"lose_writes", "kill_worker"} <= set(mix):
-            mix = chance.sample(KINDS, 3)
+        while not set(mix) & set(own) or {"lose_writes", "kill_worker"} <= set(mix):
+            mix = chance.sample(COMMON_KINDS + own, 3)
         self._provider.reset(delay=(0.01, 0.1), usage=CALL_USAGE, faults={"server_error": 0.02}, record=False)
         self._provider.hold()
         self._jobs = [Job(self._client, workflow, self.totals["rounds"]) for workflow in WORKFLOWS]
@@ -138,9 +200,8 @@ class Chaos(Faults):
         repeats, unknown = self._check()
         # A worker that outlives its lease saves its answers late, which makes their attempts known.
         late = SLOTS * (self._lost_leases() - lost_leases) + self._lost_calls
-        print(
-            f"Round {self.totals['rounds']}: {', '.join(done)}; {repeats} paid repeats, {unknown} unknown", flush=True
-        )
+        name = f"Round {self.totals['rounds']} of {self._setup}, seed {self._seed}"
+        print(f"{name}: {', '.join(done)}; {repeats} paid repeats, {unknown} unknown", flush=True)
         assert repeats <= unknown + late, f"{repeats} paid repeats, but {unknown} unknown attempts and {late} late"
         for job in self._jobs:
             job.handle.delete()
@@ -183,14 +244,23 @@ class Chaos(Faults):
         return bill.paid_repeats, unknown
 
 
-def run(folder, seed, faults):
+def _site(stack, folder, setup):
+    """Also gives the proxy through which workers reach Redis, if there is one."""
+    provider, settings = stack.enter_context(Provider()), {"lease_seconds": LEASE, "log_level": "info"}
+    if setup in ("address", "sentinel"):
+        pair = stack.enter_context((BehindOneAddress if setup == "address" else WithSentinels)(folder))
+        return stack.enter_context(Site(folder, provider, pair, **settings)), getattr(pair, "address", None)
+    redis = stack.enter_context(RedisServer(folder, appendfsync="always", auto_aof_rewrite_percentage=0))
+    if setup == "partitions":
+        return stack.enter_context(SpreadSite(folder, provider, redis, WORKERS, **settings)), None
+    return stack.enter_context(Site(folder, provider, redis, **settings)), stack.enter_context(Proxy(redis))
+
+
+def run(folder, seed, faults, setup="one"):
     """Raises AssertionError if a promise is broken. Gives the faults by kind, and the totals."""
     with contextlib.ExitStack() as stack:
-        provider = stack.enter_context(Provider())
-        redis = stack.enter_context(RedisServer(folder, appendfsync="always", auto_aof_rewrite_percentage=0))
-        site = stack.enter_context(Site(folder, provider, redis, lease_seconds=LEASE, log_level="info"))
-        site.afresh = True
-        chaos = Chaos(site, stack.enter_context(Proxy(redis)), seed)
+        site, proxy = _site(stack, folder, setup)
+        chaos = Chaos(site, proxy, seed, setup)
         while (left := faults - chaos.faults.total()) > 0:
             chaos.run_round(left)
         # A site prints its workers' logs as it closes, which only a failure needs.
@@ -198,13 +268,40 @@ def run(folder, seed, faults):
     return chaos.faults, chaos.totals
 
 
+def run_lanes(folder, seed, faults, setups):
+    """Each in a process of its own. Gives what `run` does, summed, and the lanes that failed."""
+    lanes, sums, failed = [], (Counter(), Counter()), []
+    for number, setup in enumerate(setups):
+        share, result = len(range(number, faults, len(setups))), Path(folder, f"{number}.json")
+        flags = ["--seed", str(100 * seed + number), "--faults", str(share), "--lanes", setup, "--into", str(result)]
+        command = [*OWN_NETWORK * (setup == "partitions"), sys.executable, "-m", "tests.faults.chaos", *flags]
+        lanes.append((subprocess.Popen(command), f"{setup}, seed {100 * seed + number}", result))
+    for process, name, result in lanes:
+        if process.wait():
+            failed.append(name)
+            continue
+        for total, part in zip(sums, json.loads(result.read_text()), strict=True):
+            total.update(part)
+    return *sums, failed
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--faults", type=int, default=30)
+    parser.add_argument("--faults", type=int, default=80)
+    parser.add_argument("--lanes", nargs="+", choices=OWN_KINDS, default=LANES, help="the set-up of each")
+    parser.add_argument("--into", type=Path, help=argparse.SUPPRESS)
     arguments, started = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
-        faults, totals = run(folder, arguments.seed, arguments.faults)
+        if arguments.into:
+            [setup] = arguments.lanes
+            if setup == "partitions":
+                ip("link", "set", "dev", "lo", "up")
+            arguments.into.write_text(json.dumps(run(folder, arguments.seed, arguments.faults, setup)))
+            return
+        faults, totals, failed = run_lanes(folder, arguments.seed, arguments.faults, arguments.lanes)
+    if failed:
+        sys.exit(f"These lanes failed, for the reasons above: {'; '.join(failed)}.")
     print(f"Every promise held through {faults.total()} faults, in {time.monotonic() - started:.0f} s.")
     for name, count in (*sorted(faults.items()), *totals.items()):
         print(f"{count:8,}  {name.replace('_', ' ')}")
