@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import documents, faults, fleet, growth, many_jobs, objects, paying, pipelines, quotes, speed
+from benchmarks import documents, faults, fleet, growth, many_jobs, objects, paying, pipelines, quotes, replies, speed
 from benchmarks.contenders import CONTENDERS
 from benchmarks.processes import BenchmarkFailed
 from benchmarks.tables import markdown
@@ -27,6 +27,7 @@ PARTS = {
     "records": (pipelines.records, "ask, where, explode and reduce for ten times the records (from 5,000)"),
     "docetl": (pipelines.beside_docetl, "the ticket pipeline beside DocETL, also under kill -9 (2,000 rows)"),
     "size": (growth.size, "time and memory for ten times the rows (from 4,000)"),
+    "replies": (replies.large_replies, "a worker's memory under 4 and 8 replies of 50 MB at once"),
     "graphs": (growth.graphs, "time for ten times the nodes and loop rounds (from 9,000) and mapAgent rows (2,000)"),
     "documents": (documents.documents, "pages a second of typed PDFs beside release 0.1.0, and of OCR"),
     "quotes": (quotes.quotes, "placing 200 quotes in texts of 2 and 20 MB, and the event loop meanwhile"),

@@ -11,6 +11,7 @@ COLUMNS = {
     "peakMb": ("Peak memory, MB", ",.0f"),
     "largestProcessMb": ("Largest process, MB", ",.0f"),
     "startUp": ("One-row job, s", ".2f"),
+    "leasesLost": ("Leases lost", ",.0f"),
     "seconds": ("Whole command, s", ",.2f"),
     "busySeconds": ("First to last call, s", ",.2f"),
     "peakInFlight": ("Peak in flight", ",.0f"),

@@ -33,6 +33,8 @@ UNDEFINED: Final = Undefined.UNDEFINED
 
 _UNDEFINED_CODE, _LARGE_INTEGER_CODE = 0, 1
 _COMPRESS_FROM_BYTES = 200
+LARGEST_KEPT_BUFFER = 2**22
+"""A packer never shrinks its buffer, so one that has grown past this is replaced."""
 # No packed value starts like this: the first byte alone is a whole value, the number 40.
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 # MessagePack has no use for this first byte.
@@ -64,11 +66,15 @@ def extended(code: int, body: bytes) -> Any:
     return UNDEFINED if code == _UNDEFINED_CODE else msgpack.ExtType(code, body)
 
 
+def _packer() -> Callable[[Any], bytes]:
+    return msgpack.Packer(default=_plain, unicode_errors="surrogatepass").pack
+
+
 class _Tools(threading.local):
     """These are costly to make and not safe to share between threads."""
 
     def __init__(self) -> None:
-        self.pack = msgpack.Packer(default=_plain, unicode_errors="surrogatepass").pack
+        self.pack = _packer()
         self.compress = zstandard.ZstdCompressor(level=1).compress
         self.decompress = zstandard.ZstdDecompressor().decompress
 
@@ -79,6 +85,8 @@ _tools = _Tools()
 def encode(value: Any) -> bytes:
     """Raises TypeError for a value that is not data."""
     packed: bytes = _tools.pack(value)
+    if len(packed) > LARGEST_KEPT_BUFFER:
+        _tools.pack = _packer()
     return packed if len(packed) < _COMPRESS_FROM_BYTES else _tools.compress(packed)
 
 

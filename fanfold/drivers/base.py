@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fanfold.core.messages import Reply, Request
 from fanfold.core.settings import Limits
 from fanfold.drivers import wire
+from fanfold.drivers.intake import Intake
 
 if TYPE_CHECKING:
     from fanfold.drivers.batch import Batches
@@ -35,6 +36,8 @@ class Call:
     """Those that share it."""
     is_closing: bool = False
     """It is made once the job's own rows have ended, and for none of them."""
+    intake: Intake | None = None
+    """If given, a large reply is read only as fast as this allows."""
 
 
 class Driver(ABC):

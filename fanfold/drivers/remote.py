@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing
 from typing import Any, ClassVar
 
@@ -32,6 +32,22 @@ from fanfold.drivers.vendors import VENDORS
 REASONING_ROOM = 16_000
 
 Billing = dict[str, Any] | None
+
+
+class _Metered(httpx.AsyncByteStream):
+    def __init__(self, stream: Any, call: Call) -> None:
+        self._stream, self._call = stream, call
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            size += len(chunk)
+            if self._call.intake:
+                await self._call.intake.hold(self._call, size)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 class RemoteDriver(Driver):
@@ -197,6 +213,8 @@ class RemoteDriver(Driver):
         if stream and "stream" in response.headers.get("content-type", ""):
             reply = self.read_reply(await self._read_stream(response, stream, call.on_text), request)
         else:
+            if type(response.stream) is not httpx.ByteStream:
+                response.stream = _Metered(response.stream, call)
             reply = self.read_reply(await self._response(response), request)
             if call.on_text and reply.content:
                 call.on_text(reply.content)

@@ -101,6 +101,7 @@ class Exchange:
             return await self._send()
         finally:
             self._let_go()
+            self.host.intake.free(self.call)
             self.line.advance()
             if clock:
                 clock.shift(working=-1)
@@ -175,7 +176,7 @@ class Exchange:
 
     async def _send(self) -> Reply:
         query, job, driver, server = self.query, self.job, self.query.driver, self.server
-        self.call.server = server.url
+        self.call.server, self.call.intake = server.url, self.host.intake
         number = 0 if query.spells else server.number()
         sent = time.monotonic()
         try:

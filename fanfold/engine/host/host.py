@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 from fanfold.core import codec
 from fanfold.core.settings import Settings
 from fanfold.drivers.base import Driver
+from fanfold.drivers.intake import Intake
 from fanfold.engine.host.measures import Measures
 from fanfold.engine.host.tracing import open_tracing
 from fanfold.engine.host.waiting import Line, Slots
@@ -35,6 +36,7 @@ class Host:
         self.store = store
         self.settings = settings
         self.slots = Slots(slots)
+        self.intake = Intake()
         self.direct = direct
         self.rehearsing = stand_in is not None
         """Whether the replies are stand-ins, so that no step may have an effect outside."""

@@ -15,6 +15,7 @@ import msgpack
 from redis.asyncio import Redis
 from redis.exceptions import NoScriptError
 
+from fanfold.core.codec import LARGEST_KEPT_BUFFER
 from fanfold.core.errors import StoreError
 from fanfold.store.commits import OlderFormat, Unavailable
 from fanfold.store.interface import Store
@@ -27,6 +28,7 @@ from fanfold.store.types import ANY_JOB, FORMAT_VERSION, Window, as_text, newer_
 _SCRIPTS = ("common", "rows", "repairs", "claims", "gates", "attempts", "jobs", "leases", "slices", "pages", "commit")
 _FIRST_TIMEOUT, _LONGEST_TIMEOUT, _IMPATIENT_TIMEOUT = 3.0, 60.0, 10.0
 _REPLICATION_LOOK_SECONDS, _LAST_LOOK_SECONDS, _LAST_LOOKS = 1.0, 0.25, 20
+_SLOWEST_BYTES_A_SECOND = 5 * 2**20
 _USABLE_SHARE_OF_MEMORY = 0.8
 COLLECTOR = "collector"
 
@@ -44,6 +46,10 @@ def _for_lua(value: Any) -> Any:
     if hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
     return str.__str__(value) if isinstance(value, str) else list(value)
+
+
+def _new_packer() -> msgpack.Packer:
+    return msgpack.Packer(use_bin_type=False, strict_types=True, default=_for_lua)
 
 
 def _as_result(operation: Operation, result: Any) -> Any:
@@ -65,7 +71,7 @@ class RedisStore(Store):
         folder = resources.files(__name__)
         self._script = "\n".join(folder.joinpath(f"{name}.lua").read_text(encoding="utf-8") for name in _SCRIPTS)
         self._script_name = hashlib.sha1(self._script.encode(), usedforsecurity=False).hexdigest()
-        self._pack = msgpack.Packer(use_bin_type=False, strict_types=True, default=_for_lua).pack
+        self._packer = _new_packer()
         self._writer = secrets.token_hex(8)
         self._history = History()
         self._replication = Replication()
@@ -74,17 +80,17 @@ class RedisStore(Store):
         self._subscription: asyncio.Task[None] | None = None
         self._releasing: asyncio.Task[None] | None = None
 
-    async def _ask(self, command: Callable[[Redis], Awaitable[Any]]) -> Any:
+    async def _ask(self, command: Callable[[Redis], Awaitable[Any]], extra_seconds: float = 0) -> Any:
         if not self.patient and self.primary.is_found:
             # A failover since the last command is no reason to fail this one.
             with contextlib.suppress(Gone):
-                return await self._ask_once(command)
-        return await self._ask_once(command)
+                return await self._ask_once(command, extra_seconds)
+        return await self._ask_once(command, extra_seconds)
 
-    async def _ask_once(self, command: Callable[[Redis], Awaitable[Any]]) -> Any:
+    async def _ask_once(self, command: Callable[[Redis], Awaitable[Any]], extra_seconds: float = 0) -> Any:
         async with self.primary.connected(CONNECT_SECONDS if self.patient else _IMPATIENT_TIMEOUT) as redis:
             try:
-                async with asyncio.timeout(self._timeout if self.patient else _IMPATIENT_TIMEOUT):
+                async with asyncio.timeout(extra_seconds + (self._timeout if self.patient else _IMPATIENT_TIMEOUT)):
                     return await command(redis)
             except TimeoutError:
                 # The connection may have gone silent, or the commit may be large and the line slow.
@@ -93,7 +99,9 @@ class RedisStore(Store):
 
     async def _call(self, operations: list[Operation], writer: str) -> list[Any] | int:
         """The results, or the number of this writer's last commit if that is not the one expected."""
-        packed = self._pack([[name, arguments, name in READS] for name, arguments in operations])
+        packed = self._packer.pack([[name, arguments, name in READS] for name, arguments in operations])
+        if len(packed) > LARGEST_KEPT_BUFFER:
+            self._packer = _new_packer()
         # A view is sent as it is, where bytes would first be copied into the command.
         arguments = (
             self._prefix,
@@ -110,7 +118,7 @@ class RedisStore(Store):
             except NoScriptError:
                 return await redis.eval(self._script, 0, *arguments)
 
-        state, answer = await self._ask(run_script)
+        state, answer = await self._ask(run_script, len(packed) / _SLOWEST_BYTES_A_SECOND)
         self._timeout = _FIRST_TIMEOUT
         if state == b"format":
             raise newer_format(self.place, answer) if answer > FORMAT_VERSION else OlderFormat()
