@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 from tests.harness import ROOT
 
 COMPOSE = ROOT / "docker-compose.yml"
+REPLICA = ROOT / "docker-compose.replica.yml"
 MANIFESTS = sorted((ROOT / "workers/kubernetes").glob("*.yaml"))
 UNITS = sorted((ROOT / "workers/systemd").glob("*.service"))
 SECRETS = {"REDIS_PASSWORD": "0123456789abcdef" * 4, "FANFOLD_API_TOKEN": "fedcba9876543210" * 4}

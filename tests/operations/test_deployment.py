@@ -11,7 +11,17 @@ from ruamel.yaml import YAML
 
 from fanfold.core.settings import Settings
 from tests.harness import COMMAND, MODEL, PATIENCE, ROOT, Site, eventually, free_port, marker
-from tests.operations.deployments import COMPOSE, MANIFESTS, SECRETS, UNITS, compose, instructions, kubernetes, systemd
+from tests.operations.deployments import (
+    COMPOSE,
+    MANIFESTS,
+    REPLICA,
+    SECRETS,
+    UNITS,
+    compose,
+    instructions,
+    kubernetes,
+    systemd,
+)
 
 
 def run(*command, **options):
@@ -100,7 +110,7 @@ def test_the_files_own_commands_make_a_service_that_runs_jobs_and_drains(tmp_pat
 def test_the_compose_file_and_the_manifests_meet_their_schemas(tmp_path):
     run(sys.executable, "-m", "venv", tmp_path)
     run(tmp_path / "bin/pip", "install", "check-jsonschema", "kubernetes-validate")
-    run(tmp_path / "bin/check-jsonschema", "--builtin-schema", "vendor.compose-spec", COMPOSE)
+    run(tmp_path / "bin/check-jsonschema", "--builtin-schema", "vendor.compose-spec", COMPOSE, REPLICA)
     checked = run(tmp_path / "bin/kubernetes-validate", "--strict", *MANIFESTS)
     resources = sum(len(list(YAML(typ="safe").load_all(path))) for path in MANIFESTS)
     assert (checked.stdout + checked.stderr).count(" passed ") == resources

@@ -1,12 +1,15 @@
 """Redis as operators run it: with a password, with TLS, on a socket, and shared."""
 
+import re
 import tempfile
 from urllib.parse import quote
 
 import pytest
 import trustme
 
-from tests.harness import RedisServer, Site, eventually, free_port, marker, read_lines
+from tests.faults.replicated import Sentinel
+from tests.faults.support import submit
+from tests.harness import ROOT, RedisServer, Site, eventually, free_port, marker, read_lines
 
 PASSWORD = "hunter2 @:/?#%41+&é"
 LOGIN = f":{quote(PASSWORD, safe='')}@"
@@ -24,11 +27,17 @@ def urls(tmp_path_factory):
         tempfile.TemporaryDirectory(dir="/tmp") as short,
         RedisServer(folder, requirepass=PASSWORD, unixsocket=f"{short}/r.sock", tls_auth_clients="no", **tls) as redis,
     ):
-        redis.client.execute_command("ACL", "SETUSER", "team", "on", f">{PASSWORD}2", "~test-*", "&test-*", "+@all")
+        [rules] = re.findall(r"ACL SETUSER .*>PASSWORD (.*)", (ROOT / "docs/operations.md").read_text())
+        for user, lacking in {"team": [], "blind": ["-info"], "mute": ["-@scripting"]}.items():
+            allowed = [*rules.replace("fanfold:", "test-").split(), *lacking]
+            redis.client.execute_command("ACL", "SETUSER", user, "on", f">{PASSWORD}2", *allowed)
+        as_user = f"redis://{{}}:{quote(PASSWORD, safe='')}2@127.0.0.1:{redis.port}/1".format
         yield {
             "tls": f"rediss://{LOGIN}127.0.0.1:{port}/2?ssl_ca_certs={folder}/ca.pem",
             "socket": f"unix://{LOGIN}{short}/r.sock?db=3",
-            "user": f"redis://team:{quote(PASSWORD, safe='')}2@127.0.0.1:{redis.port}/1",
+            "user": as_user("team"),
+            "no INFO": as_user("blind"),
+            "no scripts": as_user("mute"),
             "wrong password": f"redis://:hunter2@127.0.0.1:{redis.port}/0",
             "unescaped password": f"redis://:{PASSWORD}@127.0.0.1:{redis.port}/0".replace(" @:", ""),
             "unknown authority": f"rediss://{LOGIN}127.0.0.1:{port}/0?ssl_ca_certs={folder}/other.pem",
@@ -36,7 +45,7 @@ def urls(tmp_path_factory):
         }
 
 
-@pytest.mark.parametrize("kind", ["tls", "user"])
+@pytest.mark.parametrize("kind", ["tls", "user", "socket"])
 def test_client_worker_and_scheduler_log_in_and_never_show_the_password(tmp_path, provider, urls, kind):
     with Site(tmp_path, provider, redis_url=urls[kind], log_level="debug") as site:
         worker, scheduler = site.worker(wait=False), site.start("schedule", "run")
@@ -53,6 +62,7 @@ def test_client_worker_and_scheduler_log_in_and_never_show_the_password(tmp_path
     ("kind", "message"),
     [
         ("wrong password", "refused the login"),
+        ("no scripts", "forbids this user"),
         ("unescaped password", "not a Redis URL"),
         ("unknown authority", "certificate"),
         ("wrong name", "certificate"),
@@ -63,6 +73,26 @@ def test_a_failed_login_names_its_cause_and_not_the_password(tmp_path, provider,
         for process in [site.start("worker"), site.start("schedule", "run")]:
             assert message in process.wait(2).stderr
             assert "hunter2" not in process.stderr
+
+
+def test_a_user_without_info_is_told_what_that_costs_and_its_jobs_run(tmp_path, provider, urls):
+    with Site(tmp_path, provider, redis_url=urls["no INFO"]) as site:
+        worker = site.worker()
+        assert submit(site.client(), 3).wait().rows.ok == 3
+        assert "Add +info to its ACL" in worker.signal().wait(0).stderr
+
+
+@pytest.mark.parametrize("database", [0, 1])
+def test_cluster_mode_and_a_sentinel_in_place_of_redis_are_refused_with_the_reason(tmp_path, provider, database):
+    with (
+        RedisServer(tmp_path, cluster_enabled="yes", cluster_port=free_port()) as node,
+        Sentinel(tmp_path, ["port PORT", f"sentinel monitor main 127.0.0.1 {node.port} 1"]) as sentinel,
+        Site(tmp_path, provider) as site,
+    ):
+        for port, reason in ((node.port, "runs in cluster mode"), (sentinel.port, "is a Sentinel")):
+            site.set(redis_url=f"redis://127.0.0.1:{port}/{database}")
+            for process in [site.start("worker"), site.start("run", site.job(), site.rows(1))]:
+                assert reason in process.wait(2).stderr
 
 
 def test_two_deployments_share_one_redis_and_nothing_else(tmp_path, provider):
