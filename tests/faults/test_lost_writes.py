@@ -130,6 +130,7 @@ async def test_no_row_is_claimed_before_every_runner_has_made_its_repairs(redis,
 
     assert await store.claim_rows("runner", 2, 1, closing=0, most_out=ROWS) == []
     await other.renew_lease("other", 600, b"")
+    await store.renew_lease("runner", 600, b"")
     assert len(await store.claim_rows("runner", 3, 1, closing=0, most_out=ROWS)) == 1
     assert await store.load_rows("job", [0]) == [(b"row", {"/query": b"reply"})]
     await other.close()
@@ -147,6 +148,12 @@ async def test_lost_maps_get_the_same_rows_in_any_order_and_no_plan_outlives_its
     await store.claim_rows("runner", 2, ROWS, closing=0, most_out=ROWS)
     again = await asyncio.gather(*(store.open_map(claim(row, 2), f"map {row}", 20, b"") for row in (2, 1, 0)))
     assert [each.first for each in again] == [ROWS + 40, first[1].first, first[0].first]
+
+
+async def test_a_large_commit_prolongs_the_lease_whose_heartbeat_it_holds_up(store, server):
+    before = server.client.zscore("test:leases", "runner")
+    await pay(store, 0, bytes(5 * 2**20))
+    assert server.client.zscore("test:leases", "runner") > before
 
 
 def test_a_commit_is_safe_only_once_every_replica_has_it(monkeypatch):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import hashlib
+import itertools
 import logging
 import secrets
 from collections.abc import Awaitable, Callable
@@ -75,7 +76,8 @@ class RedisStore(Store):
         self._writer = secrets.token_hex(8)
         self._history = History()
         self._replication = Replication()
-        self._leases: set[str] = set()
+        self._leases: dict[str, float] = {}
+        """The seconds of each."""
         self._timeout = _FIRST_TIMEOUT
         self._subscription: asyncio.Task[None] | None = None
         self._releasing: asyncio.Task[None] | None = None
@@ -97,20 +99,16 @@ class RedisStore(Store):
                 self._timeout = min(self._timeout * 2, _LONGEST_TIMEOUT)
                 raise
 
-    async def _call(self, operations: list[Operation], writer: str) -> list[Any] | int:
+    async def _call(self, operations: list[Operation], writer: str, leases: dict[str, float]) -> list[Any] | int:
         """The results, or the number of this writer's last commit if that is not the one expected."""
         packed = self._packer.pack([[name, arguments, name in READS] for name, arguments in operations])
+        # A view is sent as it is, where bytes would first be copied into the command.
+        arguments = [self._prefix, writer, self._history.number, memoryview(packed), self._channel]
+        arguments.append(self._history.previous)
         if len(packed) > LARGEST_KEPT_BUFFER:
             self._packer = _new_packer()
-        # A view is sent as it is, where bytes would first be copied into the command.
-        arguments = (
-            self._prefix,
-            writer,
-            self._history.number,
-            memoryview(packed),
-            self._channel,
-            self._history.previous,
-        )
+            # The heartbeat may wait for long behind commits of this size.
+            arguments += itertools.chain(*leases.items())
 
         async def run_script(redis: Any) -> Any:
             try:
@@ -132,7 +130,9 @@ class RedisStore(Store):
             group = history.next_repairs() or operations
             reads_only = all(operation.name in READS for operation in group)
             try:
-                answer = await self._call(group, "" if reads_only else self._writer)
+                # A lease that is prolonged tells the others that its runner's repairs are made.
+                leases = self._leases if group is operations else {}
+                answer = await self._call(group, "" if reads_only else self._writer, leases)
             except StoreError as error:
                 if not (self.patient and isinstance(error, Unavailable)):
                     history.abandon()
@@ -186,12 +186,12 @@ class RedisStore(Store):
             log.warning(message, f"{count:,}")
 
     async def take_lease(self, runner: str, seconds: float, report: bytes) -> None:
-        self._leases.add(runner)
+        self._leases[runner] = seconds
         await super().take_lease(runner, seconds, report)
 
     async def release_lease(self, runner: str) -> None:
         await super().release_lease(runner)
-        self._leases.discard(runner)
+        self._leases.pop(runner, None)
 
     async def warnings(self) -> list[str]:
         await super().warnings()

@@ -1,6 +1,6 @@
 -- One group commit. ARGV: the key prefix, the writer ('' for a commit that only reads), its commit number, the packed
--- operations, each as {name, arguments, whether it only reads}, the channel for news, and the number of the writer's
--- previous commit.
+-- operations, each as {name, arguments, whether it only reads}, the channel for news, the number of the writer's
+-- previous commit, and then any leases to prolong, each as a runner and its seconds.
 
 local RECEIPT_SECONDS = 7 * 86400
 local writer, number, group = ARGV[2], tonumber(ARGV[3]), unpacked(ARGV[4])
@@ -56,6 +56,8 @@ else
     end
   end
 end
+
+for at = 7, #ARGV, 2 do call('ZADD', prefix .. 'leases', 'XX', now + ARGV[at + 1], ARGV[at]) end
 
 -- What was read can be read again, and may be large, so it stays out of the receipt.
 local results, receipt = {}, {}

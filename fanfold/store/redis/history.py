@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -147,7 +147,7 @@ class History:
             last = self._forks[last // _BRANCH - 1]
         return last // _BRANCH == number // _BRANCH and number <= last
 
-    def go_on_from(self, last: int, leases: set[str]) -> bool:
+    def go_on_from(self, last: int, leases: Collection[str]) -> bool:
         """Redis's last commit is not the one expected. Gives whether it has lost any, which must then be repaired."""
         if last // _BRANCH == self.number // _BRANCH and last > self.previous:
             self.previous = last

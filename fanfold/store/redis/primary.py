@@ -182,8 +182,11 @@ class Primary:
             if max(answers)[0] > self._epoch:
                 self._epoch, self._named = max(answers)
         elif not self._named[0]:
-            errors = [each for each in opinions if isinstance(each, StoreError)]
-            raise min(errors, key=lambda error: isinstance(error, Unavailable))
+            for each in opinions:
+                if isinstance(each, StoreError) and not isinstance(each, Unavailable):
+                    raise each
+            opening = f"Cannot reach {self.place}: "
+            raise Gone(opening + " ".join(dict.fromkeys(str(each).removeprefix(opening) for each in opinions)))
 
     async def _watch(self) -> None:
         """After a planned failover the old primary goes on taking writes for a while, all of which are lost."""
