@@ -53,6 +53,18 @@ def test_metrics_and_health_follow_the_work(site, provider):
         assert (metric(server, "fanfold_backlog_rows"), health(server)) == (0, (200, "ok"))
 
 
+def test_what_batches_spend_is_in_the_metrics(site, provider):
+    site.write("fanfold.toml", PRICED)
+    site.start_workers(1)
+    with Server(site) as server:
+        job = server.finish(server.submit(rows=rows(5), model="openai/priced", batch=True))
+
+        eventually(lambda: metric(server, "fanfold_attempts_total", result="ok") == 5)
+        bill = provider.bill()
+        assert (bill.requests, metric(server, "fanfold_tokens_total", kind="prompt")) == (0, bill.usage["promptTokens"])
+        assert 0 < metric(server, "fanfold_cost_dollars_total") == pytest.approx(job["cost"])
+
+
 def test_the_server_outlives_its_redis(tmp_path, provider):
     with RedisServer(tmp_path) as redis, Site(tmp_path, provider, redis) as site, Server(site) as server:
         redis.kill()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +14,7 @@ from fanfold.store.types import Attempt, Claim, batches_table
 
 _LONGEST_POLL_SECONDS = 60.0
 _NOT_YET_ACCEPTED = ("reserving", "creating", "created", "validating")
-# After a refusal has shown how much the queue holds, more is not tried for this long.
-_QUEUE_MEASURED_SECONDS = 600.0
+_BATCHES_BETWEEN_TRIALS = 3
 
 
 class Item(NamedTuple):
@@ -63,17 +63,28 @@ class QueueRoom(Stored):
     """How many of a job's requests the provider's queue is thought to hold, once it has refused a batch."""
 
     requests: int
-    measured: float = 0.0
+    patience: int = 0
+    """The batches that must end before more is tried, since each refusal wastes an upload."""
+    was_shut: bool = False
+    """Even one request was refused, so others had filled the queue and its size is not known."""
 
     @staticmethod
     def after_refusal(refused: Batch, others: list[Batch]) -> QueueRoom:
         """If the job's own batches fill the queue, that is its size. Else the batch may be too large."""
-        if queued := sum(batch.size for batch in others if batch.status not in _NOT_YET_ACCEPTED):
-            return QueueRoom(queued, time.time())
-        return QueueRoom(max(1, refused.size // 2))
+        if queued := _queued(others):
+            return QueueRoom(queued, _BATCHES_BETWEEN_TRIALS)
+        return QueueRoom(max(1, refused.size // 2), was_shut=refused.size == 1)
+
+    def after_ending(self, batches: list[Batch]) -> QueueRoom:
+        """`batches` still has the one that ended."""
+        return replace(self, patience=self.patience - 1) if self.patience else self.grown(batches)
 
     def grown(self, batches: list[Batch]) -> QueueRoom:
-        """Twice the room, if the provider has accepted all that was thought to fit."""
-        queued = sum(batch.size for batch in batches if batch.status not in _NOT_YET_ACCEPTED)
-        is_due = queued >= self.requests and time.time() - self.measured > _QUEUE_MEASURED_SECONDS
-        return replace(self, requests=2 * self.requests) if is_due else self
+        """More room, if the provider has accepted all that was thought to fit."""
+        if self.patience or _queued(batches) < self.requests:
+            return self
+        return QueueRoom(sys.maxsize if self.was_shut else 2 * self.requests)
+
+
+def _queued(batches: list[Batch]) -> int:
+    return sum(batch.size for batch in batches if batch.status not in _NOT_YET_ACCEPTED)

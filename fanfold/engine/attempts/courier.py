@@ -13,7 +13,7 @@ import math
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeGuard
 
@@ -140,12 +140,12 @@ class Courier:
         await self._store.put_record(batches_table(batch.job), batch.tag, batch.encode())
         return batch
 
-    async def _queue_room(self, job: str, model: str, batches: list[Batch]) -> float:
-        """The requests that may be added to the provider's queue now."""
+    async def _update_room(self, job: str, model: str, change: Callable[[QueueRoom, list[Batch]], QueueRoom]) -> float:
+        """Gives the requests that may be added to the provider's queue now."""
         if not (stored := await self._store.get_record(_QUEUE_ROOM, model, job=job)):
             return math.inf
-        own = [batch for batch in batches if batch.model == model]
-        room = QueueRoom.decode(stored).grown(own)
+        own = [batch for batch in await self._batches(job) if batch.model == model]
+        room = change(QueueRoom.decode(stored), own)
         await self._store.put_record(_QUEUE_ROOM, model, room.encode(), job=job)
         return room.requests - sum(batch.size for batch in own)
 
@@ -168,7 +168,7 @@ class Courier:
             model, body = asked["model"], asked["body"]
             driver, api = self._api(record.id, model)
             if model not in rooms:
-                rooms[model] = await self._queue_room(record.id, model, batches)
+                rooms[model] = await self._update_room(record.id, model, QueueRoom.grown)
             # A request for another endpoint waits for a batch of its own.
             if rooms[model] <= 0 or (groups[model] and api.kind_of(body) != api.kind_of(groups[model][0][1])):
                 continue
@@ -297,6 +297,7 @@ class Courier:
         await asyncio.gather(*saving, *(save(item, missing) for item in items.values()))
         if stop:
             await self._store.pause_job(batch.job, stop.kind, str(stop))
+        await self._update_room(batch.job, batch.model, QueueRoom.after_ending)
         await self._clean_up(await self._save(replace(batch, status="collected", size=0)))
 
     async def _fail(self, batch: Batch, error: DriverError) -> None:
