@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import soupsieve
@@ -25,6 +27,9 @@ _PROPERTIES = frozenset((
 _NOTHING = re.compile(r"(0+\.?0*|\.0+)([a-z]*|%)")
 _FAR_AWAY = re.compile(r"-\d{4,}(\.\d+)?[a-z]+|-\d{3,}r?em")
 _ABSOLUTE_SIZE = re.compile(r"\d(px|pt|rem|vw)|small|medium|large")
+_VARIABLE = re.compile(r"var\(\s*(--[\w-]+)\s*(?:,\s*([^()]*))?\)")
+_SET_APART = frozenset(("block", "flex", "grid", "list-item", "table-cell", "table-row"))
+_LONGEST_SELECTOR = 2000
 _WHITE = (1, 1, 1, 1)
 
 Style = dict[str, str]
@@ -35,6 +40,9 @@ class _Inherited(NamedTuple):
     has_no_size: bool = False
     is_struck: bool = False
     font: str | None = None
+    variables: Mapping[str, str] = MappingProxyType({})
+    is_laid_out: bool = False
+    """Whether its parent sets each child apart, as a flex box or a grid does."""
     ink: Any = None
     paper: Any = None
     """None if it cannot be known."""
@@ -54,7 +62,7 @@ def apply_styles(page: BeautifulSoup) -> None:
     waiting: list[tuple[Tag, _Inherited]] = [(page, _Inherited(paper=_WHITE))]
     while waiting:
         element, around = waiting.pop()
-        style = styles.get(id(element), {})
+        style, around = _resolved(styles.get(id(element), {}), around)
         # A page that hides all of itself is waiting for a script to show it.
         if element.name in ("html", "body"):
             style = {name: value for name, value in style.items() if name.startswith(("color", "background"))}
@@ -62,6 +70,13 @@ def apply_styles(page: BeautifulSoup) -> None:
             element.extract()
             continue
         state = _inherit(around, element, style)
+        display = style.get("display", "")
+        if element.name != "sup" and not _shifted(style) and (around.is_laid_out or display in _SET_APART):
+            # Two numbers in boxes of their own must not run into one.
+            element.insert_before(" ")
+            element.insert_after(" ")
+        if state.is_laid_out != display.endswith(("flex", "grid")):
+            state = state._replace(is_laid_out=not state.is_laid_out)
         state = state if knows_colours else state._replace(ink=None)
         for child in list(element.children):
             if isinstance(child, Tag):
@@ -78,6 +93,17 @@ def apply_styles(page: BeautifulSoup) -> None:
             element.extract()
         elif element.name in ("span", "a", "font", "small"):
             element.name = _shifted(style) or element.name
+
+
+def _resolved(style: Style, around: _Inherited) -> tuple[Style, _Inherited]:
+    """With the values of its variables, which are handed down."""
+    if own := {name: value for name, value in style.items() if name.startswith("--")}:
+        around = around._replace(variables={**around.variables, **own})
+
+    def value_of(use: re.Match[str]) -> str:
+        return around.variables.get(use[1], use[2] or use[0])
+
+    return {name: _VARIABLE.sub(value_of, value) for name, value in style.items() if name not in own}, around
 
 
 def _shifted(style: Style) -> str | None:
@@ -171,27 +197,33 @@ def _matching(selector: str, by_name: dict[str, list[Tag]]) -> list[Tag]:
         return []
 
 
-def _rules(rules: list[Any]) -> Iterator[tuple[str, list[tuple[bool, str, str]]]]:
+def _selectors(prelude: list[Any], outer: str) -> Iterator[str]:
+    for is_comma, tokens in itertools.groupby(prelude, lambda token: token == ","):
+        if not is_comma and len(outer) < _LONGEST_SELECTOR:
+            selector = tinycss2.serialize(tokens).strip()
+            yield selector.replace("&", outer) if outer and "&" in selector else f"{outer} {selector}".strip()
+
+
+def _rules(rules: list[Any], outer: str = "") -> Iterator[tuple[str, list[tuple[bool, str, str]]]]:
     for rule in rules:
-        if rule.type == "qualified-rule" and (declarations := _declarations(rule.content)):
-            selector = ""
-            for token in [*rule.prelude, *tinycss2.parse_component_value_list(",")]:
-                if token == ",":
-                    yield selector.strip(), declarations
-                    selector = ""
-                else:
-                    selector += token.serialize()
+        if rule.type == "qualified-rule":
+            selectors = list(_selectors(rule.prelude, outer))
+            if declarations := _declarations(rule.content):
+                yield from ((selector, declarations) for selector in selectors)
+            if any(token.type == "{} block" for token in rule.content):
+                around = selectors[0] if len(selectors) == 1 else f":is({', '.join(selectors)})"
+                yield from _rules(tinycss2.parse_blocks_contents(rule.content, True, True), around)
         elif rule.type == "at-rule" and rule.content:
             is_for_screen = rule.lower_at_keyword == "media" and _suits_a_screen(tinycss2.serialize(rule.prelude))
             if is_for_screen or rule.lower_at_keyword == "layer":
-                yield from _rules(tinycss2.parse_rule_list(rule.content, True, True))
+                yield from _rules(tinycss2.parse_rule_list(rule.content, True, True), outer)
 
 
 def _declarations(block: Any) -> list[tuple[bool, str, str]]:
     return [
         (each.important, each.lower_name, tinycss2.serialize(each.value).strip().lower())
         for each in tinycss2.parse_blocks_contents(block, True, True)
-        if each.type == "declaration" and each.lower_name in _PROPERTIES
+        if each.type == "declaration" and (each.lower_name in _PROPERTIES or each.name.startswith("--"))
     ]
 
 

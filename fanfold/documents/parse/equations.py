@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 _SIMPLE = re.compile(r"[\d.,]+|[^\W\d]+|\([^()]*\)|.?")
@@ -25,6 +26,7 @@ _MATHML_FORMS = {
     **dict.fromkeys(("msub", "munder"), "{0}_{1}"),
     **dict.fromkeys(("msubsup", "munderover"), "{0}_{1}^{2} "),
 }
+_ROWS = frozenset(("math", "semantics", "mrow", "mstyle", "mpadded", "mtd"))
 _COMPOUND = frozenset(("f", "sSup", "sSub", "sSubSup", "rad", "mfrac", "mroot", "msup", "msub", "msubsup"))
 
 
@@ -65,7 +67,7 @@ def mathml(element: Any) -> str:
     name = _name(element)
     if name.startswith("annotation") or name == "mphantom":
         return ""
-    children = [(_name(child), mathml(child)) for child in element.iterchildren("{*}*")]
+    children = [(_name(child), mathml(child)) for child in _ungrouped(element)]
     texts = [text for _, text in children]
     if not children:
         return (element.text or "").strip()
@@ -78,6 +80,12 @@ def mathml(element: Any) -> str:
     if name in ("mtable", "mtr"):
         return (", " if name == "mtr" else "; ").join(texts)
     return _in_a_row(children)
+
+
+def _ungrouped(element: Any) -> Iterator[Any]:
+    """Its children. A row within a row only groups, and would hide a fraction from the number before it."""
+    for child in element.iterchildren("{*}*"):
+        yield from _ungrouped(child) if {_name(element), _name(child)} <= _ROWS else [child]
 
 
 def _name(element: Any) -> str:

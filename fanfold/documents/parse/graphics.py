@@ -102,10 +102,10 @@ def _points(source: Any, *, as_labels: bool = False) -> list[Any]:
         for index in range(len(points)):
             label = found.get(index, label if depth else "")
             points[index] = f"{label} {points[index]}".strip()
-    return [_number(point, form, as_labels) for point in points] if are_numbers else points
+    return [shown_number(point, form, is_label=as_labels) for point in points] if are_numbers else points
 
 
-def _number(text: str, form: str, is_label: bool) -> Any:
+def shown_number(text: str, form: str, *, is_label: bool) -> Any:
     if not re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", text, re.IGNORECASE):
         return text
     codes = re.sub(r'"[^"]*"|\\.|\[[^\]]*\]', "", form)

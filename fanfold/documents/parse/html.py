@@ -16,6 +16,7 @@ from fanfold.documents.parse import Options, glyphs, marks
 from fanfold.documents.parse.css import apply_styles
 from fanfold.documents.parse.equations import mathml
 from fanfold.documents.parse.images import is_icon, picture_text
+from fanfold.documents.parse.numbering import spelled
 
 _UNSEEN = ("script", "style", "template", "noscript", "title", "datalist", "rp")
 _EMBEDDED = {
@@ -29,6 +30,9 @@ _SHARE_FOR_ADDRESSES = 0.1
 # A letter's few links were put there to be read. A web page's are mostly its menus.
 _ADDRESS_CHARACTERS_OF_A_LETTER = 300
 _POINTS_IN_A_PIXEL = 0.75
+_LONGEST_VALUE = 1000
+_TABLE_PARTS = ("thead", "tbody", "tfoot", "tr", "td", "th")
+_COUNTING = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": "upperRoman"}
 
 Pictures = Callable[[str], bytes | None]
 """Finds a picture by its address, among the other parts of the same file."""
@@ -55,6 +59,9 @@ def to_markdown(
     _mark_what_is_not_text(page, options, pictures)
     _thin_links(page, address_characters)
     _square_tables(page)
+    _number_lists(page)
+    for element in page.find_all(("details", "summary", "legend")):
+        element.name = "div"
     for element in page.find_all("strike"):
         element.name = "s"
     for element in page.find_all("sub"):
@@ -96,6 +103,8 @@ def _show_fields(page: BeautifulSoup) -> None:
             field.replace_with(f" {marks.box(field.has_attr('checked'))} ")
         elif kind not in ("hidden", "password", "submit", "reset", "button", "image") and field.get("value"):
             field.replace_with(f" {field['value']} ")
+    for gauge in page.select("progress[value], meter[value]"):
+        gauge.replace_with(f" {gauge['value']} of {gauge.get('max', 1)} ")
     for field in page.select("[role=checkbox], [role=radio], [role=switch]"):
         if field.has_attr("aria-checked") and not re.search("[☐☒]", field.get_text()):
             field.insert(0, f" {marks.box(field['aria-checked'] == 'true')} ")
@@ -148,13 +157,65 @@ def _thin_links(page: BeautifulSoup, address_characters: int) -> None:
             link.name = "span"
 
 
+def _number_lists(page: BeautifulSoup) -> None:
+    """Markdown counts up by one, in digits. A clause that is counted otherwise is referred to by what it shows."""
+    for listing in page.find_all("ol"):
+        items, form = listing.find_all("li", recursive=False), _COUNTING.get(str(listing.get("type")), "decimal")
+        step = -1 if listing.has_attr("reversed") else 1
+        if form == "decimal" and step == 1 and not any(item.has_attr("value") for item in items):
+            continue
+        listing.name, number = "ul", _integer(listing, "start", len(items) if step < 0 else 1)
+        for item in items:
+            number = _integer(item, "value", number)
+            first = next((text for text in item.find_all(string=True) if text.strip()), None)
+            (first.insert_before if first else item.append)(f"{spelled(number, form)}. ")
+            number += step
+
+
+def _integer(element: Tag, attribute: str, default: int) -> int:
+    value = str(element.get(attribute, "")).strip()
+    return int(value) if re.fullmatch(r"-?\d{1,9}", value) else default
+
+
+def _holds_data(table: Tag) -> bool:
+    """Whether it is a grid of short values, of which a few are tables."""
+    rows = [row.find_all(("td", "th"), recursive=False) for row in table.find_all("tr") if _is_of(row, table)]
+    cells = [cell for row in rows for cell in row]
+    plain = [cell for cell in cells if not cell.find("table") and cell.get_text().strip()]
+    return (
+        table.get("role") != "presentation"
+        and sum(len(row) > 1 for row in rows) > 1
+        and 2 * len(plain) > len(cells)
+        and all(len(cell.get_text()) < _LONGEST_VALUE for cell in cells)
+    )
+
+
+def _is_of(part: Tag, table: Tag) -> bool:
+    return part.find_parent("table") is table
+
+
+def _run_together(table: Tag) -> None:
+    for row in table.find_all("tr"):
+        for cell in row.find_all(("td", "th"), recursive=False)[:-1]:
+            cell.append(" , ")
+    for row in table.find_all("tr")[:-1]:
+        row.append(" ; ")
+    for element in [table, *table.find_all((*_TABLE_PARTS, "table", "p"))]:
+        element.append(" ")
+        element.unwrap()
+
+
 def _square_tables(page: BeautifulSoup) -> None:
-    # Markdown has no table within a table. The outer one is nearly always there for layout.
+    # Markdown has no table within a table. The outer one is mostly there for layout.
     outer = {id(around): around for table in page.find_all("table") if (around := table.find_parent("table"))}
     for table in outer.values():
-        own = table.find_all(("thead", "tbody", "tr", "td", "th"))
-        for element in [table, *(part for part in own if part.find_parent("table") is table)]:
-            element.name = "div"
+        if table.parent and _holds_data(table):
+            while inner := table.find("table"):
+                _run_together(inner)
+            table.smooth()
+        elif table.parent:
+            for element in [table, *(part for part in table.find_all(_TABLE_PARTS) if _is_of(part, table))]:
+                element.name = "div"
     _fill_row_spans(page)
     for cell in page.find_all(("td", "th")):
         for piece in cell.find_all(string=re.compile(r"\|")):
@@ -181,5 +242,4 @@ def _fill_row_spans(page: BeautifulSoup) -> None:
 
 
 def _span(cell: Any, attribute: str) -> int:
-    value = cell.get(attribute, "")
-    return max(int(value), 1) if value.isdecimal() else 1
+    return max(_integer(cell, attribute, 1), 1)

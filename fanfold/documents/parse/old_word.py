@@ -17,6 +17,7 @@ from olefile import OleFileIO
 from fanfold.documents.parse import Options, Unreadable, marks
 from fanfold.documents.parse.attachments import inner_text
 from fanfold.documents.parse.converted import converted_text
+from fanfold.documents.parse.field_codes import shown_by
 from fanfold.documents.parse.glyphs import as_shown, symbol_font
 from fanfold.documents.parse.images import picture_text
 from fanfold.documents.parse.office_records import PICTURE, SHAPE, records, stored_picture
@@ -113,7 +114,7 @@ def _field(code: str, extra: bytes, place: int | None) -> str | None:
     if name == "EMBED":
         return marks.not_read("equation" if re.search("Equation|Math", rest) else "chart or embedded object")
     if name not in ("FORMCHECKBOX", "FORMDROPDOWN"):
-        return None
+        return shown_by(code)
     if place is None:
         return marks.not_read("form field")
     form = io.BytesIO(extra)

@@ -11,6 +11,7 @@ from typing import Any
 from fanfold.documents.parse import Options, Unreadable, marks, paged
 from fanfold.documents.parse.equations import mathml
 from fanfold.documents.parse.glyphs import as_shown
+from fanfold.documents.parse.graphics import shown_number
 from fanfold.documents.parse.html import to_markdown, without_seams
 from fanfold.documents.parse.images import is_icon, picture_text
 from fanfold.documents.parse.numbering import spelled
@@ -129,7 +130,7 @@ class _Document:
         for tag, is_on in (
             ("b", look.get("font-weight") == "bold"),
             ("i", look.get("font-style") == "italic"),
-            ("s", look.get("text-line-through-style", "none") != "none"),
+            ("s", look.get("text-line-through-style", look.get("text-line-through-type", "none")) != "none"),
         ):
             shown = f"<{tag}>{shown}</{tag}>" if is_on else shown
         return shown
@@ -242,6 +243,9 @@ class _Document:
             ["" if text == "NaN" else text for cell in row for text in [cell.findtext("{*}p") or ""]]
             for row in chart.iterfind("{*}table//{*}table-row")
         ]
+        if any(attribute(axis, "axis-type") == "date" for axis in chart.iterfind(".//{*}axis")):
+            for row in rows[1:]:
+                row[:1] = [str(shown_number(label, "yyyy", is_label=True)) for label in row[:1]]
         title = chart.findtext("{*}title/{*}p")
         return f"[Chart{f': {title}' * bool(title)}]\n\n{marks.table(rows) or marks.not_read('chart')}"
 

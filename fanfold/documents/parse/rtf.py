@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from fanfold.documents.parse import Options, Unreadable, marks
 from fanfold.documents.parse.converted import converted_text
+from fanfold.documents.parse.field_codes import shown_by
 from fanfold.documents.parse.glyphs import as_shown, symbol_font
 
 _TOKEN = re.compile(r"\\[a-zA-Z]+-?\d* ?|\\'..|\\.|[{}]|[^\\{}]+", re.DOTALL)
@@ -231,12 +232,15 @@ class _Writer:
         if "FORMDROPDOWN" in code:
             entries = [each for each in (*form, *flat) if isinstance(each, list) and _name(each) == "ffl"]
             return "".join(_decoded(entry) for entry in entries[chosen : chosen + 1])
-        if symbol := re.match(r'\s*SYMBOL\s+(\d+)[^"]*"([^"]+)"', code):
-            return as_shown(chr(int(symbol[1])), symbol[2])
-        return None
+        return shown_by(_decoded(_find(field, "fldinst")))
 
 
 def _decoded(entry: Group) -> str:
-    source = "".join(token for token in entry[2:] if isinstance(token, str))
+    def written(group: Group) -> str:
+        kept = (token for token in group if token != "\\*" and _command(token)[0] in ("", "u"))
+        return "".join(token if isinstance(token, str) else written(token) for token in kept)
+
+    source = written(entry)
     source = re.sub(r"\\u(-?\d+) (?:\\'..|.)", lambda code: chr(int(code[1]) % 0x10000), source)
-    return re.sub(r"\\'(..)", lambda code: bytes.fromhex(code[1]).decode("cp1252", "replace"), source).strip()
+    source = re.sub(r"\\'(..)", lambda code: bytes.fromhex(code[1]).decode("cp1252", "replace"), source)
+    return source.replace("\\\\", "\\").strip()

@@ -10,6 +10,7 @@ from lxml import etree  # type: ignore[import-untyped]
 
 from fanfold.documents.parse import marks
 from fanfold.documents.parse.equations import office_math
+from fanfold.documents.parse.field_codes import shown_by
 from fanfold.documents.parse.glyphs import as_shown, symbol_font
 from fanfold.documents.parse.numbering import HIDDEN
 from fanfold.documents.parse.package import attribute, tag_of
@@ -128,6 +129,9 @@ def _unwrap(root: Any) -> None:
             replace(equation, run if next(equation.iterancestors(f"{W}p"), None) is not None else _paragraph(run))
     for ruby in list(root.iter(f"{W}ruby")):
         replace(ruby, *ruby.iterfind(f"{W}rubyBase/{W}r/{W}t"))
+    for field in root.findall(f".//{W}fldSimple"):
+        if _is_blank(field) and (shown := shown_by(attribute(field, "instr"))):
+            field.append(text_run(shown))
     etree.strip_tags(root, f"{W}fldSimple", f"{W}dir", f"{W}bdo")
 
 
@@ -159,6 +163,10 @@ def _show_fields(root: Any) -> None:
         for piece in [*code, *(piece for pieces in result for piece in pieces)]:
             piece.text = ""
         start.addprevious(text_run(shown)[0])
+    for start in root.findall(f".//{W}fldChar[@{W}fldCharType='begin']"):
+        code, *result = _field_parts(start)
+        if not any(result) and (own := shown_by("".join(piece.text or "" for piece in code))):
+            start.addprevious(text_run(own)[0])
 
 
 def _field_parts(start: Any) -> list[list[Any]]:

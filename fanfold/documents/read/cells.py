@@ -6,9 +6,11 @@ import datetime
 import functools
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from fanfold.documents.parse import marks
 from fanfold.documents.read import grids
 
 GENERAL = "General"
@@ -50,6 +52,15 @@ def plain_value(value: Any, form: str, with_unit: bool) -> Any:
         minutes, seconds = divmod(abs(round(value.total_seconds())), 60)
         return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     return value
+
+
+def marked_text(runs: Iterable[tuple[str, int, bool]]) -> str:
+    """Of a cell whose parts differ: each one's text, 1 if it is raised or -1 if lowered, and whether it is struck."""
+    whole = ""
+    for text, shift, is_struck in runs:
+        shown = marks.shifted(text, shift, whole)
+        whole += marks.struck(shown) if is_struck else shown
+    return whole.replace("~~~~", "").replace("</sup><sup>", "")
 
 
 def unit_of(form: str) -> str | None:

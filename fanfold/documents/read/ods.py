@@ -15,7 +15,7 @@ from lxml import etree  # type: ignore[import-untyped]
 from fanfold.core.errors import InputError
 from fanfold.documents import limits
 from fanfold.documents.archives import archive_problem
-from fanfold.documents.read.cells import GENERAL
+from fanfold.documents.read.cells import GENERAL, marked_text
 from fanfold.documents.read.json_tables import Record
 from fanfold.documents.read.sheets import SheetRow, Survey, damaged, sheet_records
 from fanfold.documents.read.streams import too_long
@@ -24,10 +24,15 @@ _OFFICE, _STYLE, _TABLE, _TEXT = (
     f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("office", "style", "table", "text")
 )
 _SHEET, _ROW, _NAMED_STYLE = f"{_TABLE}table", f"{_TABLE}table-row", f"{_STYLE}style"
+_LINE_THROUGH = f"{_STYLE}text-line-through"
 _DURATION = re.compile(r"(-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?")
 _SHOWN_NUMBER = re.compile(r"(\D*)(\d(?:[\d\s.,'’/()-]*\d)?)(\D*)")
 _MOST_REPEATED_CELLS = 5_000_000
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, SyntaxError, KeyError, ValueError, OverflowError, RuntimeError)
+_PLAIN = (0, False)
+
+_Looks = dict[str, tuple[int, bool]]
+"""By a style's name: how it shifts its text, and whether it strikes it out."""
 
 
 def records(stream: IO[bytes], name: str, choice: str | None, notes: list[str]) -> Iterator[Record]:
@@ -58,17 +63,20 @@ def _elements(archive: zipfile.ZipFile) -> Iterator[Any]:
 
 def _sheets(archive: zipfile.ZipFile, name: str) -> list[_Sheet]:
     sheets: list[_Sheet] = []
-    hidden, struck = set(), set()
+    hidden, struck, shifts = set(), set(), {}
     for element in _elements(archive):
         if element.tag == _NAMED_STYLE:
             for settings in element:
                 if settings.get(f"{_TABLE}display") == "false":
                     hidden.add(element.get(f"{_STYLE}name"))
-                if settings.get(f"{_STYLE}text-line-through-style", "none") != "none":
+                if (settings.get(f"{_LINE_THROUGH}-style") or settings.get(f"{_LINE_THROUGH}-type", "none")) != "none":
                     struck.add(element.get(f"{_STYLE}name"))
+                if shift := re.match(r"(sub|-)|super|0*[1-9]", settings.get(f"{_STYLE}text-position", "")):
+                    shifts[element.get(f"{_STYLE}name")] = -1 if shift[1] else 1
         elif element.tag == _SHEET:
+            looks = {style: (shifts.get(style, 0), style in struck) for style in struck | shifts.keys()}
             title, is_visible = element.get(f"{_TABLE}name", ""), element.get(f"{_TABLE}style-name") not in hidden
-            sheets.append(_Sheet(archive, f"{name}, sheet '{title}'", len(sheets), title, is_visible, struck))
+            sheets.append(_Sheet(archive, f"{name}, sheet '{title}'", len(sheets), title, is_visible, looks))
     return sheets
 
 
@@ -79,7 +87,7 @@ class _Sheet:
     position: int
     title: str
     is_visible: bool
-    struck_styles: set[str]
+    looks: _Looks
 
     def survey(self, survey: Survey) -> None:
         for number, row, cells in self._filled_rows():
@@ -89,7 +97,7 @@ class _Sheet:
                     raise survey.uncalculated(f"row {number}, column {column + 1}")
                 if (span := int(cell.get(f"{_TABLE}number-rows-spanned", 1))) > 1:
                     survey.merged_down[number, column] = number + span - 1
-                is_struck = cell.get(f"{_TABLE}style-name") in self.struck_styles
+                is_struck = self.looks.get(cell.get(f"{_TABLE}style-name"), _PLAIN)[1]
                 survey.see(number, column, form if type(value) is float else None, is_struck)
 
     def rows(self) -> Iterator[SheetRow]:
@@ -107,7 +115,7 @@ class _Sheet:
             if element.tag != _ROW or position < self.position:
                 continue
             times = int(element.get(f"{_TABLE}number-rows-repeated", 1))
-            if cells := list(_filled_cells(element, f"{self.place}, row {number}")):
+            if cells := list(_filled_cells(element, f"{self.place}, row {number}", self.looks)):
                 # A few bytes can stand for any number of equal cells.
                 repeated += max(times * len(cells) - len(element), 0)
                 if number + times > limits.SHEET_ROWS + 1 or repeated > _MOST_REPEATED_CELLS:
@@ -116,14 +124,14 @@ class _Sheet:
             number += times
 
 
-def _filled_cells(row: Any, origin: str) -> Iterator[tuple[int, Any, tuple[Any, str]]]:
+def _filled_cells(row: Any, origin: str, looks: _Looks) -> Iterator[tuple[int, Any, tuple[Any, str]]]:
     column = size = 0
     for cell in row:
         times = int(cell.get(f"{_TABLE}number-columns-repeated", 1))
         if cell.tag == f"{_TABLE}table-cell" and (len(cell) or len(cell.attrib)):
             lines = []
             for line in cell.iterchildren(f"{_TEXT}p"):
-                lines.append(_text(line, origin))
+                lines.append(_text(line, origin, looks))
                 if (size := size + len(lines[-1])) > limits.ROW_CHARACTERS:
                     raise too_long(origin)
             content = _content(cell, "\n".join(lines))
@@ -134,13 +142,15 @@ def _filled_cells(row: Any, origin: str) -> Iterator[tuple[int, Any, tuple[Any, 
         column += times
 
 
-def _text(element: Any, origin: str) -> str:
+def _text(element: Any, origin: str, looks: _Looks) -> str:
     text: str = element.text or ""
     for child in element:
         if child.tag == f"{_TEXT}s":
             text += " " * min(int(child.get(f"{_TEXT}c", 1)), limits.ROW_CHARACTERS + 1)
+        elif look := looks.get(child.get(f"{_TEXT}style-name")):
+            text = marked_text([(text, *_PLAIN), (_text(child, origin, looks), *look)])
         else:
-            text += {f"{_TEXT}tab": "\t", f"{_TEXT}line-break": "\n"}.get(child.tag) or _text(child, origin)
+            text += {f"{_TEXT}tab": "\t", f"{_TEXT}line-break": "\n"}.get(child.tag) or _text(child, origin, looks)
         text += child.tail or ""
         if len(text) > limits.ROW_CHARACTERS:
             raise too_long(origin)

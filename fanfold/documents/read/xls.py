@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import struct
 from collections.abc import Iterator
 from typing import IO, Any
@@ -14,7 +15,7 @@ from xlrd.compdoc import CompDocError
 
 from fanfold.core.errors import InputError
 from fanfold.documents import limits
-from fanfold.documents.read.cells import GENERAL
+from fanfold.documents.read.cells import GENERAL, marked_text
 from fanfold.documents.read.json_tables import Record
 from fanfold.documents.read.sheets import SheetRow, Survey, damaged, sheet_records
 
@@ -51,6 +52,9 @@ class _Sheet:
             getattr(book.format_map.get(style.format_key), "format_str", None) or GENERAL for style in book.xf_list
         ]
         self._struck = [bool(book.font_list[style.font_index].struck_out) for style in book.xf_list]
+        self._rich_columns: dict[int, list[int]] = {}
+        for row, column in sheet.rich_text_runlist_map:
+            self._rich_columns.setdefault(row, []).append(column)
         self._epoch = CALENDAR_MAC_1904 if book.datemode else CALENDAR_WINDOWS_1900
 
     def survey(self, survey: Survey) -> None:
@@ -64,7 +68,20 @@ class _Sheet:
 
     def rows(self) -> Iterator[SheetRow]:
         for number, row in enumerate(self._sheet.get_rows(), 1):
-            yield number, list(map(self._cell, row))
+            cells = list(map(self._cell, row))
+            for column in self._rich_columns.get(number - 1, ()):
+                cells[column] = self._marked(number - 1, column), GENERAL
+            yield number, cells
+
+    def _marked(self, row: int, column: int) -> str:
+        cell, book = self._sheet.cell(row, column), self._sheet.book
+        changes = [(0, book.xf_list[cell.xf_index].font_index), *self._sheet.rich_text_runlist_map[row, column]]
+        # Offsets count UTF-16 units.
+        units, runs = cell.value.encode("utf-16-le"), []
+        for (start, number), (end, _) in itertools.pairwise([*changes, (len(units), 0)]):
+            font, text = book.font_list[number], units[2 * start : 2 * end].decode("utf-16-le")
+            runs.append((text, {1: 1, 2: -1}.get(font.escapement, 0), bool(font.struck_out)))
+        return marked_text(runs)
 
     def _cell(self, cell: Any) -> tuple[Any, str]:
         if cell.value == "":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import itertools
 import re
 import zipfile
@@ -11,21 +12,25 @@ from collections.abc import Iterator
 from typing import IO, Any
 from xml.parsers import expat
 
+from lxml import etree  # type: ignore[import-untyped]
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles.numbers import is_date_format
-from openpyxl.utils.cell import column_index_from_string, range_boundaries
+from openpyxl.utils.cell import column_index_from_string, coordinate_to_tuple, range_boundaries
+from openpyxl.xml.constants import SHARED_STRINGS
 
 from fanfold.core.errors import InputError
 from fanfold.documents import limits
 from fanfold.documents.archives import archive_problem
-from fanfold.documents.read.cells import GENERAL
+from fanfold.documents.read.cells import GENERAL, marked_text
 from fanfold.documents.read.json_tables import Record
 from fanfold.documents.read.sheets import SheetRow, Survey, damaged, sheet_records
 from fanfold.documents.read.streams import too_long
 
 _STREAMED_OR_UNREAD = ("xl/worksheets/", "xl/media/", "xl/pivotCache/")
 _ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_")
+_LOOKS = re.compile(rb"[<:](vertAlign|strike)\b")
+_SHIFTS = {"superscript": 1, "subscript": -1}
 _NOT_CALCULATED = re.compile(rb"""fullCalcOnLoad=["'](1|true)|calcOnSave=["'](0|false)""")
 # What openpyxl and the parsers beneath it raise for a workbook that is not well formed.
 _DAMAGE = (
@@ -46,6 +51,7 @@ def records(stream: IO[bytes], name: str, choice: str | None, notes: list[str]) 
                     f"{limits.megabytes(limits.UNPACKED_BYTES)}. Save the sheet as CSV."
                 )
             reader.read()
+            _mark_shared_strings(reader)
             parts = {entry.name: link.target for entry, link in reader.parser.find_sheets()}
             is_calculated = not _NOT_CALCULATED.search(archive.read(reader.parser.workbook_part_name))
             sheets = [_Sheet(sheet, archive, parts[sheet.title], is_calculated) for sheet in reader.wb.worksheets]
@@ -65,16 +71,40 @@ def _held_in_memory(reader: Any) -> int:
     return sum(sizes.get(name, 0) for name in held)
 
 
+def _mark_shared_strings(reader: Any) -> None:
+    """openpyxl runs the parts of a text together, so that 10⁶ would be 106."""
+    if not (part := reader.package.find(SHARED_STRINGS)):
+        return
+    content = reader.archive.read(part.PartName[1:])
+    if _LOOKS.search(content):
+        items = (item for _, item in etree.iterparse(io.BytesIO(content), tag="{*}si", resolve_entities=False))
+        for index, item in enumerate(items):
+            reader.shared_strings[index] = _marked(item) or reader.shared_strings[index]
+            item.clear()
+
+
+def _marked(item: Any) -> str | None:
+    """None if no part of the text is raised, lowered or struck out."""
+    runs = []
+    for run in item.iterfind("{*}r"):
+        shift, strike = run.find("{*}rPr/{*}vertAlign"), run.find("{*}rPr/{*}strike")
+        is_struck = strike is not None and strike.get("val") not in ("0", "false")
+        runs.append((run.findtext("{*}t") or "", 0 if shift is None else _SHIFTS.get(shift.get("val"), 0), is_struck))
+    return marked_text(runs) if any(shift or is_struck for _, shift, is_struck in runs) else None
+
+
 class _Sheet:
     def __init__(self, sheet: Any, archive: zipfile.ZipFile, part: str, is_calculated: bool) -> None:
         self.title, self.is_visible = sheet.title, sheet.sheet_state == "visible"
         self._sheet, self._archive, self._part, self._is_calculated = sheet, archive, part, is_calculated
+        self._has_looks = False
         # Some programs declare a wrong size, and openpyxl would stop at it.
         sheet.reset_dimensions()
 
     def survey(self, survey: Survey) -> None:
         with self._archive.open(self._part) as part:
             scan = _Scan(part, self._sheet, survey)
+        self._has_looks = scan.has_looks
         if self._is_calculated or not scan.zeros:
             return
         # A program that writes formulas and cannot calculate them saves 0 for each.
@@ -86,8 +116,26 @@ class _Sheet:
         )
 
     def rows(self) -> Iterator[SheetRow]:
+        marked = self._marked_cells()
+        ahead = next(marked, None)
         for number, row in enumerate(itertools.islice(self._sheet.iter_rows(), limits.SHEET_ROWS), 1):
-            yield number, list(map(_content, row))
+            cells = list(map(_content, row))
+            while ahead and ahead[0] <= number:
+                if ahead[0] == number:
+                    cells[ahead[1] - 1] = ahead[2], GENERAL
+                ahead = next(marked, None)
+            yield number, cells
+
+    def _marked_cells(self) -> Iterator[tuple[int, int, str]]:
+        """The row, column and text of those that hold such a text themselves, and not among the shared strings."""
+        if not self._has_looks:
+            return
+        with self._archive.open(self._part) as part:
+            for _, row in etree.iterparse(part, tag="{*}row", resolve_entities=False):
+                for item in row.iterfind("{*}c[@r]/{*}is"):
+                    if text := _marked(item):
+                        yield *coordinate_to_tuple(item.getparent().get("r")), text
+                row.clear()
 
 
 def _content(cell: Any) -> tuple[Any, str]:
@@ -103,6 +151,7 @@ class _Scan:
     def __init__(self, part: IO[bytes], sheet: Any, survey: Survey) -> None:
         self.formulas = self.zeros = 0
         self.first_zero = ""
+        self.has_looks = False
         self._survey = survey
         self._style = functools.cache(functools.partial(_style, sheet))
         self._cell: dict[str, str] | None = None
@@ -142,6 +191,8 @@ class _Scan:
             self._survey.hidden_rows += attributes.get("hidden") in ("1", "true")
             if self._row > limits.SHEET_ROWS:
                 raise ValueError(f"a sheet has at most {limits.SHEET_ROWS:,} rows")
+        elif tag in ("vertAlign", "strike"):
+            self.has_looks = True
         elif tag == "mergeCell":
             column, first, _, last = range_boundaries(attributes["ref"])
             if column and first and last and last > first:

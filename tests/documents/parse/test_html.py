@@ -21,6 +21,10 @@ def text_of(page):
         ("", 'style="color:#FFF"'),
         (".old, .x {display: none}", 'class="a old"'),
         ("div > #old {display: none} p {display: block}", 'id="old"'),
+        (":root {--old: none} .old {display: var(--old)}", 'class="old"'),
+        ("", 'style="display: var(--unset, none)"'),
+        ("div, nav {color: red; .old {display: none}}", 'class="old"'),
+        ("p {&.old {display: none}}", 'class="old"'),
         ("[data-old] {display: none !important}", 'data-old style="display:block"'),
         ("@media screen and (min-width: 40em) {.old {display: none}}", 'class="old"'),
     ],
@@ -43,6 +47,7 @@ def test_hidden_text_is_left_out(sheet, attributes):
         '<link rel="stylesheet" href="dark.css"><p style="color: white">Shown',
         '<style>@import "dark.css";</style><p style="color: white">Shown',
         '<p style="opacity: 0; animation: appear 1s forwards">Shown',
+        "<style>nav {p {display: none}} p {display: var(--elsewhere)}</style><p>Shown",
         '<body style="display: none"><p>Shown',
     ],
 )
@@ -60,6 +65,14 @@ def test_text_that_only_seems_hidden_is_read(page):
         ("H<sub>2</sub>O, 101<sub>2</sub>", "H2O, 101<sub>2</sub>"),
         ("<math><mn>2</mn><mfrac><mn>1</mn><mrow><mi>n</mi><mo>+</mo><mn>1</mn></mrow></mfrac></math>", "2 1/(n+1)"),
         ("<math><msup><mn>10</mn><mn>6</mn></msup></math>", "10^6"),
+        ("<math><mn>2</mn><mrow><mfrac><mn>1</mn><mn>2</mn></mfrac><mo>+</mo><mi>y</mi></mrow></math>", "2 1/2+y"),
+        ("<math><mfrac><mrow><mrow><mn>1</mn></mrow><mo>+</mo><mi>y</mi></mrow><mn>2</mn></mfrac></math>", "(1+y)/2"),
+        ('Room 1<span style="display: block">250</span>beds', "Room 1 250 beds"),
+        ('<div style="display: flex"><span>12</span><span><span>3</span><span>4</span></span></div>', "12 34"),
+        ("<details><summary>Floor 2</summary>40 beds</details>", "Floor 2 40 beds"),
+        ("Done<progress value=3 max=10></progress>", "Done 3 of 10"),
+        ("<ol type=a start=4><li>Rent<li value=9><p>Rates</ol>", "- d. Rent - i. Rates"),
+        ("<ol reversed><li>Second<li>First</ol>", "- 2. Second - 1. First"),
         ("indem&shy;nity", "indemnity"),
         ("<input type=radio>Yes<label><input type=radio checked style='opacity:0'>No", "☐ Yes ☒ No"),
         ("<input type=checkbox hidden id=menu><label for=menu>≡</label> Home", "≡ Home"),
@@ -86,3 +99,10 @@ def test_addresses_are_dropped_where_they_would_crowd_out_the_words():
     assert text_of(link * 3 + write) == "Terms Terms Terms [Write](mailto:a@example.com)"
     assert text_of('<a href="https://example.com">Mill </a><a href="https://example.com">Lane</a>') == "Mill Lane"
     assert text_of(link + "The quay is closed. " * 30).startswith("[Terms](https://example.com/terms?from=menu) The")
+
+
+def test_a_table_of_data_keeps_its_columns_around_an_inner_table_and_one_for_layout_does_not():
+    inner = "<table><tr><td>Day<td>4<tr><td>Night<td>6</table>"
+    data = f"<table><tr><td>Site<td>Rates<td>Beds<tr><td>North<td>{inner}<td>12</table>"
+    assert text_of(data) == "| Site | Rates | Beds | | --- | --- | --- | | North | Day , 4 ; Night , 6 | 12 |"
+    assert text_of(f"<table><tr><td>Menu<td>{data}</table>") == f"Menu {text_of(data)}"

@@ -224,3 +224,24 @@ def test_an_encrypted_file_is_said_to_be(name, part, content):
             written.writestr(inner, content if inner == part else plain.read(inner))
     with pytest.raises(Unreadable, match="encrypted"):
         parse(name.partition(".")[2], locked.getvalue())
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        (r'SYMBOL 109 \f "Symbol" \s 12', "μ"),
+        (r"symbol 0xFE \f Wingdings", "☑"),
+        ("MACROBUTTON Tick Not paid", "Not paid"),
+        (r"EQ \f(1,2)", "1/2"),
+        (r'EQ \* jc3 \* "Font:Mincho" \o\al(\s\up 10(kan),K)', "K"),
+        (r"EQ \r(3,x)", "[Not read: equation]"),
+    ],
+)
+def test_a_field_that_stores_no_result_shows_its_code(code, shown):
+    start, end = (f'<w:r><w:fldChar w:fldCharType="{kind}"/></w:r>' for kind in ("begin", "end"))
+    document = docx.Document()
+    add(document, f"{run('Dose ')}{start}<w:r><w:instrText>{code}</w:instrText></w:r>{end}")
+    add(document, f"{run('Dose ')}<w:fldSimple w:instr='{code}'/>")
+    escaped = code.replace("\\", "\\\\")
+    rtf = parse("rtf", (r"{\rtf1 Dose {\field{\*\fldinst {" + escaped + r"}}{\fldrslt }}\par}").encode())["text"]
+    assert [" ".join(text.split()) for text in (*blocks(document), rtf)] == [f"Dose {shown}"] * 3

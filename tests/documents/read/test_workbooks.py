@@ -201,3 +201,16 @@ def test_a_damaged_workbook_gives_rows_or_an_input_error(office, here):
         with contextlib.suppress(InputError):
             rows = fields_of(save(here / office.name, content), sheet=chance.choice("1234"))
             assert len({tuple(fields) for fields in rows}) <= 1
+
+
+@pytest.mark.parametrize("name", ["shared.xlsx", "inline.xlsx", "parts.xls", "parts.ods"])
+def test_part_of_a_cell_that_is_raised_or_struck_out_is_marked(here, name):
+    """The two samples are LibreOffice's copies of the workbook that is made here."""
+    with xlsxwriter.Workbook(here / "made.xlsx", {"constant_memory": name == "inline.xlsx"}) as book:
+        sheet, raised = book.add_worksheet(), book.add_format({"font_script": 1})
+        sheet.write_row(0, 0, ["count", "price", "date"])
+        sheet.write_rich_string(1, 0, "10", raised, "6")
+        sheet.write_rich_string(1, 1, book.add_format({"font_strikeout": True}), "100", " 120")
+        sheet.write_rich_string(1, 2, "1", raised, "st", book.add_format({"bold": True}), " May")
+    path = here / "made.xlsx" if name.endswith("xlsx") else SAMPLES / name
+    assert fields_of(path) == [{"count": "10<sup>6</sup>", "price": "~~100~~ 120", "date": "1st May"}]
