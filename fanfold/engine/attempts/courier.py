@@ -149,6 +149,11 @@ class Courier:
         await self._store.put_record(_QUEUE_ROOM, model, room.encode(), job=job)
         return room.requests - sum(batch.size for batch in own)
 
+    def _ask_anew(self, job: str, ask: str) -> Awaitable[object]:
+        """Its row makes the request again, with the present model, budget and settings. That costs no attempt."""
+        outdated = DriverError("The job may have changed, so the request is made anew.", kind=OUTDATED)
+        return self._store.answer(job, "batch", ask, batch_answer(outdated))
+
     # Sending
 
     async def _send_round(self, record: JobRecord, batches: list[Batch]) -> None:
@@ -165,16 +170,17 @@ class Courier:
                 await self._store.answer(record.id, "batch", ask.id, batch_answer(lost))
                 continue
             asked = codec.decode(ask.request)
+            if asked.get("revision", 0) < record.revision:
+                await self._ask_anew(record.id, ask.id)
+                # It has not had its chance at a budget that was raised.
+                self._revisions.pop(record.id, None)
+                continue
             model, body = asked["model"], asked["body"]
             driver, api = self._api(record.id, model)
             if model not in rooms:
                 rooms[model] = await self._update_room(record.id, model, QueueRoom.grown)
             # A request for another endpoint waits for a batch of its own.
             if rooms[model] <= 0 or (groups[model] and api.kind_of(body) != api.kind_of(groups[model][0][1])):
-                continue
-            if record.budget != NO_BUDGET and not asked["hasBudget"]:
-                outdated = DriverError("The job has a budget now, so the request is made anew.", kind=OUTDATED)
-                await self._store.answer(record.id, "batch", ask.id, batch_answer(outdated))
                 continue
             reserve = reservation(record, driver, asked["reserve"])
             rooms[model] -= 1
@@ -269,7 +275,7 @@ class Courier:
         driver, api = self._api(batch.job, batch.model)
         items = {f"{batch.tag}-{index}": item for index, item in enumerate(await self._items(batch))}
         saving: list[Awaitable[object]] = []
-        stop = None
+        stop, stopped = None, []
 
         def request_for(custom_id: str) -> Request:
             return Request(**items[custom_id].request) if custom_id in items else Request([])
@@ -279,7 +285,6 @@ class Courier:
             if batch.cancelled and item.cache_key and _is_whole(result):
                 # No row will take it, but it is paid for. A job that finds it there checks it first.
                 await self._host.cache(batch.job, item.cache_key, reply_to_data(result))
-            # After an error of the account the ask stays open, and goes out again once the job is resumed.
             if isinstance(result, Reply) or result.fault != "account":
                 await self._store.answer(batch.job, "batch", item.ask, batch_answer(result))
 
@@ -290,6 +295,7 @@ class Courier:
                 saving.append(asyncio.ensure_future(save(item, result)))
                 if isinstance(result, DriverError) and result.fault == "account":
                     stop = result
+                    stopped.append(item.ask)
                 if len(saving) >= _PAGE:
                     await asyncio.gather(*saving)
                     saving = []
@@ -297,6 +303,8 @@ class Courier:
         await asyncio.gather(*saving, *(save(item, missing) for item in items.values()))
         if stop:
             await self._store.pause_job(batch.job, stop.kind, str(stop))
+            # Only now, so that their rows wait for the user to mend the cause.
+            await asyncio.gather(*(self._ask_anew(batch.job, ask) for ask in stopped))
         await self._update_room(batch.job, batch.model, QueueRoom.after_ending)
         await self._clean_up(await self._save(replace(batch, status="collected", size=0)))
 

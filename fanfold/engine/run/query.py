@@ -338,7 +338,7 @@ class Query:
             asked = {"model": self.driver.name, "top": attempt.top, "body": call.body, "request": request}
             asked["shares"] = [attempt.step, attempt.sharers]
             asked["reserve"] = UNPRICED if worst is None else worst
-            asked |= {"hasBudget": row.job.record.budget != NO_BUDGET, "cacheKey": self.cache_key}
+            asked |= {"revision": self.revision, "cacheKey": self.cache_key}
             if not await store.ask(row.claim, "batch", ask_id, codec.encode(asked)):
                 raise HandBack
             raise AwaitBatch

@@ -160,3 +160,27 @@ def test_a_batch_that_the_provider_has_lost_says_what_to_do_and_can_be_given_up(
     embedded.fanfold("cancel", job.id)
 
     assert (job.status().metadata["inFlight"], job.status().unknown_attempts) == (0, 5)
+
+
+def test_another_model_takes_the_requests_that_were_waiting(site, provider):
+    provider.configure(credit=0)
+    site.start_workers(1)
+    paused = site.fanfold("run", site.job(retry={"attempts": 1}), site.rows(5), "--batch", "--json", expect=4).json
+    provider.configure(credit=None)
+
+    site.fanfold("resume", paused["id"], "--model", "anthropic/test", "--out", "out.jsonl")
+
+    assert [(batch["protocol"], len(batch["custom_ids"])) for batch in provider.batches()] == [("anthropic", 5)]
+    assert {line["model"] for line in read_lines(site.folder / "out.jsonl")} == {"anthropic/test"}
+
+
+def test_a_setting_that_was_refused_is_not_sent_again_once_it_is_mended(embedded, provider):
+    provider.configure(rules=[{"status": 400, "message": "Unsupported parameter: 'temperature'."}])
+    job = embedded.job(query={"temperature": 0.2}, retry={"attempts": 1})
+    paused = embedded.fanfold("run", job, embedded.rows(5), "--batch", "--json", expect=4).json
+    assert paused["waitingFor"] == ["setting"]
+    embedded.settings_file.write_text("[providers.openai]\naccepts = {sampling = false}\n")
+    provider.configure(rules=[])
+
+    assert embedded.fanfold("resume", paused["id"], "--json").json["rows"]["ok"] == 5
+    assert ["temperature" in request.body for request in provider.requests()] == [True] * 5 + [False] * 5
