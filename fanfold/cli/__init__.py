@@ -27,13 +27,13 @@ def _run_command() -> None:
     guard_streams()
     from fanfold.cli.app import app
     from fanfold.cli.console import Exit, say
-    from fanfold.core.errors import InputError, StoreError
+    from fanfold.core.errors import InputError, RowError, StoreError
 
     try:
         try:
             app(prog_name="fanfold")
         finally:
             sys.stdout.flush()
-    except (InputError, StoreError) as error:
+    except (InputError, RowError, StoreError) as error:
         say(f"Error: {error}")
         sys.exit(Exit.BAD_INPUT)

@@ -83,7 +83,7 @@ async def _stuck_for(client: Deployment, worker: dict[str, Any], fleet: list[dic
     from fanfold.core import codec
 
     # A call in flight has a deadline of its own, and a query that waits for a limit or a backoff is as it should be.
-    is_occupied = worker["stopping"] or worker["inFlight"] or any(worker["waits"].values())
+    is_occupied = worker["stopping"] or worker["inFlight"] or any(worker["waits"].values()) or "objectsAway" in worker
     if is_occupied or not await _rows_wait(client, fleet):
         await client.records(_TABLE).put(worker["id"], b"")
         return 0

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from fanfold.cli.console import Exit, allow_many_connections, on_stop_signals, run_async
-from fanfold.core.errors import InputError
+from fanfold.core.errors import FanfoldError, InputError
 
 log = logging.getLogger("fanfold")
 
@@ -86,7 +86,7 @@ async def _serve(slots: int, plugins: list[str], supervised: bool) -> None:
     if not serving.cancelled() and (error := serving.exception()):
         if not worker.runner.lease.id:
             raise error
-        log.error("The worker stops: %s", error, exc_info=error)
+        log.error("The worker stops: %s", error, exc_info=None if isinstance(error, FanfoldError) else error)
         status = Exit.FAILED
     log.info("Worker stopped.")
     # Everything is saved. Python would now wait for the threads of Celery and of users' steps, which may be stuck.

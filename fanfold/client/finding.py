@@ -74,7 +74,8 @@ class Finder:
         if not (self._results.has_input and positions):
             return {}, 0
         stored = [each for each, _ in await self._store.load_rows(self._job, positions)]
-        inputs = {position: read_input(each) for position, each in zip(positions, stored, strict=True) if each}
+        loaded = zip(positions, stored, strict=True)
+        inputs = {position: read_input(each) for position, each in loaded if each and not codec.is_lost(each)}
         return inputs, sum(map(len, stored))
 
     async def _sift(self, first: int, positions: Sequence[int], inputs: Mapping[int, Any]) -> list[int]:
@@ -83,7 +84,9 @@ class Finder:
         outcomes = await self._store.outcomes_at(self._job, [first + each for each in positions]) if positions else []
         kept = []
         for position, stored in zip(positions, outcomes, strict=True):
-            text = repr((inputs.get(position), stored and codec.decode(stored))).casefold()
+            text = repr(
+                (inputs.get(position), stored if codec.is_lost(stored) else stored and codec.decode(stored))
+            ).casefold()
             if all(piece in text for piece in pieces):
                 kept.append(position)
         return kept

@@ -26,9 +26,9 @@ from fanfold.steps.confidence import choices_of, chosen
 from fanfold.steps.draft import ask_for_draft
 from fanfold.steps.outline import CASCADES, drafts_of
 from fanfold.steps.pooled_ask import PooledAsk
-from fanfold.steps.pooling import Member, Result
+from fanfold.steps.pooling import Member, Result, unless_lost
 from fanfold.steps.records import Record
-from fanfold.store.types import Progress
+from fanfold.store.types import SHARED_ANSWERS, Progress
 
 _FIRST_DRAFTS = 3
 _BY_LOGPROBS, _BY_OWN_WORD, _CHECK = "logprobs", "own word", "check"
@@ -55,14 +55,10 @@ class Cascade(PooledAsk):
     def _words(self, result: Result) -> list[str]:
         return chosen(self._choices, to_json_value(result["data"]))
 
-    async def _saved(self, run: Run, table: str, key: str) -> Any:
-        """What is lost is worked out again."""
-        return None if isinstance(found := await self._load(run, table, key), RowError) else found
-
     # In the closing row
 
     async def gather(self, run: Run, before: Stage, spread: Spread) -> None:
-        report = await self._saved(run, CASCADES, self.name)
+        report = await self._load(run, CASCADES, self.name)
         if report and report["generation"] == run.generation:
             await spread("groups", lambda: self._plan_the_rest(run, before, report))
             return
@@ -131,7 +127,8 @@ class Cascade(PooledAsk):
         """Also saves the report, now that it is known which model answers which record."""
         with run.busy():
             kept = run.job.store.scan_records(self._table, job=run.job.id)
-            answered = {int(key, 16) async for key, stored in kept if codec.decode(stored)[1] is not None}
+            whole = (each async for each in kept if not codec.is_lost(each[1]))
+            answered = {int(key, 16) async for key, stored in whole if codec.decode(stored)[1] is not None}
         copies = Counter([int(each.brief[0], 16) async for _, _, each in before.records() if not each.failure])
         first, size = report.get("drafts", (0, 0))
         drafts = aiter(run.outcomes_from(first, size))
@@ -161,6 +158,10 @@ class Cascade(PooledAsk):
 
     # On any worker
 
+    @property
+    def _drafts_table(self) -> str:
+        return SHARED_ANSWERS + drafts_of(self.name)
+
     async def work(self, run: Run, before: Stage, group: list[Any]) -> Outcome:
         if not isinstance(group[0], str):
             return await super().work(run, before, group)
@@ -175,9 +176,11 @@ class Cascade(PooledAsk):
 
     async def _draft(self, run: Run, record: Record, source: str) -> list[Any]:
         """Gives its rank, its words, and whether its confidence is known."""
-        table, key, asker = drafts_of(self.name), record.brief[0], self.ask.asker
-        if (kept := await self._saved(run, table, key)) is None:
-            scope = run.assigned(f"/{self.name}", Assignment(table, [record.origin.account]), self._defaults)
+        table, key, asker = self._drafts_table, record.brief[0], self.ask.asker
+        if (kept := await unless_lost(self._load(run, table, key))) is None:
+            scope = run.assigned(
+                f"/{self.name}", Assignment(drafts_of(self.name), [record.origin.account]), self._defaults
+            )
             context = asker.context(record, self.ask.shown(record))
             result, confidence = await ask_for_draft(
                 scope, asker.setup, context, self._model, self._choices, by_logprobs=source == _BY_LOGPROBS
@@ -188,7 +191,7 @@ class Cascade(PooledAsk):
         return list(kept[2])
 
     async def _check(self, run: Run, record: Record) -> list[str]:
-        kept = await self._saved(run, self._table, record.brief[0])
+        kept = await unless_lost(self._load(run, self._table, record.brief[0]))
         if (result := kept and kept[1]) is None:
             [result] = await self.answer_all(run, [record])
             if isinstance(result, RowError):
@@ -198,8 +201,7 @@ class Cascade(PooledAsk):
 
     async def answer_of(self, run: Run, key: str) -> Any:
         if run.generation not in self._bounds:
-            self._bounds[run.generation] = (await self._saved(run, CASCADES, self.name))["bound"]
-        own, draft = await asyncio.gather(super().answer_of(run, key), self._saved(run, drafts_of(self.name), key))
-        is_answered = isinstance(own, list) and own[1] is not None
-        stands = draft and draft[2][0] < self._bounds[run.generation] and not is_answered
+            self._bounds[run.generation] = (await self._load(run, CASCADES, self.name))["bound"]
+        own, draft = await asyncio.gather(super().answer_of(run, key), self._load(run, self._drafts_table, key))
+        stands = draft and draft[2][0] < self._bounds[run.generation] and not (own and own[1] is not None)
         return [*draft[:2], None] if stands else own

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fanfold.core import codec
@@ -37,6 +37,16 @@ class AlreadyCounted(RowError):
     """The failure of a shared query, as one of its records meets it."""
 
 
+async def unless_lost(loading: Awaitable[Any]) -> Any:
+    """Where a record is about to be asked for, an answer whose object is lost is as good as none."""
+    try:
+        return await loading
+    except RowError as error:
+        if error.kind != codec.LOST_OBJECT:
+            raise
+        return None
+
+
 class Pool(Pooled):
     @abstractmethod
     async def capacity(self, run: Run) -> tuple[int, int]:
@@ -56,15 +66,10 @@ class Pool(Pooled):
     async def _load(run: Run, table: str, key: str) -> Any:
         with run.busy():
             stored = await run.job.store.get_record(table, key, job=run.job.id)
-        if codec.is_lost(stored):
-            return codec.loss_of(stored)
         return codec.decode(stored) if stored else None
 
     async def answer_of(self, run: Run, key: str) -> Any:
-        """The id of the record that asked, with the result or else the error. None if nobody has asked.
-
-        A RowError if the object that held it is lost.
-        """
+        """The id of the record that asked, with the result or else the error. None if nobody has asked."""
         return await self._load(run, self._table, key)
 
     def keep(self, run: Run, record: Record, result: Result | RowError) -> None:
@@ -94,10 +99,10 @@ class Pool(Pooled):
 
         async def place_page() -> None:
             nonlocal used
-            looking = (self._load(run, self._table, brief.key) for _, _, brief in page)
+            looking = (unless_lost(self._load(run, self._table, brief.key)) for _, _, brief in page)
             kept = await asyncio.gather(*looking) if run.generation else [None] * len(page)
             for (position, index, brief), found in zip(page, kept, strict=True):
-                if isinstance(found, list) and found[1] is not None:
+                if found and found[1] is not None:
                     continue
                 if members and (len(members) == 2 * most or used + brief.tokens > most_tokens):
                     groups.append(codec.encode(members))
@@ -128,8 +133,6 @@ class Pool(Pooled):
     async def apply(self, run: Run, record: Record) -> Sequence[Record]:
         if (kept := await self.answer_of(run, record.brief[0])) is None:
             raise RowError("The query that this record shares could not be made. Its log says why.", kind="exception")
-        if isinstance(kept, RowError):
-            raise kept
         first, result, error = kept
         if result is None:
             failure = RowError.from_json(error)

@@ -15,7 +15,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from fanfold.client.inspection import RowNotFound
-from fanfold.core.errors import InputError, JobNotFound, StoreError
+from fanfold.core.errors import InputError, JobNotFound, RowError, StoreError
 from fanfold.schedules.manager import ScheduleNotFound
 from fanfold.web import health, jobs, operations, previews, results, rows, schedules
 from fanfold.web.guard import Guard, is_open
@@ -97,6 +97,6 @@ def create_app(service: Service, *, token: str | None, most_body_bytes: int, sta
     for path in ("/", "/docs"):
         app.add_api_route(path, _dashboard, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=_STATIC))
-    for kind in (HTTPException, RequestValidationError, InputError, StoreError, ClientDisconnect):
+    for kind in (HTTPException, RequestValidationError, InputError, StoreError, RowError, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
     return Guard(app, token, most_body_bytes)

@@ -11,6 +11,7 @@ from fanfold.core import codec
 from tests.faults.support import Proxy, assert_exact
 from tests.harness import MODEL, PATIENCE, RedisServer, Site, eventually, marker, read_lines
 from tests.store.test_objects import Folder
+from tests.web.serving import Server
 
 JOB = {"model": MODEL, "prompt": "Summarise this."}
 
@@ -59,6 +60,10 @@ def test_a_job_is_packed_retried_read_and_deleted(site, folder, provider):
     assert words(199, 200) in json.dumps(lines[199])
     assert sum(line["consumedUsage"]["totalTokens"] for line in lines) == provider.bill().total_tokens
 
+    with Server(site) as server:
+        row = server.read(f"/v1/jobs/{job.id}/rows/150")
+        assert (row["output"], row["input"]["pad"], len(row["attempts"])) == (marker(150), words(150, 200), 1)
+
     again = client.submit(JOB, rows_of(200, 200)[:5])
     assert again.wait(PATIENCE).metadata["cacheHits"] == 5
     assert answers(again)[3][1] == lines[3]["output"]
@@ -81,6 +86,21 @@ def test_a_job_with_steps_reads_and_retries_from_packed_rows_and_archived_answer
     assert answers(job) == expected(150)
     assert [(each.id, each.output) for each in job.results(step="label")] == expected(150)
     assert sum(each.consumed_usage.total_tokens for each in job.results()) == provider.bill().total_tokens
+
+
+def test_lost_shared_answers_fail_their_records_and_a_retry_asks_again(embedded, tmp_path, provider):
+    folder = Folder(tmp_path / "objects")
+    embedded.set(blob_url=folder.path)
+    provider.configure(rules=[{"text": "{markers} " + words(0, 40_000)}])
+    provider.hold(after=1)
+    job = embedded.client().submit(JOB | {"dedupe": True}, rows_of(2, 0), cache=False, concurrency=1)
+    eventually(lambda: any(path.stat().st_size for path in folder.objects("other")))
+    provider.wait_for(held=1)
+    folder.objects("other")[0].unlink()
+    provider.release()
+    assert [(each["kind"], each["count"]) for each in job.wait(PATIENCE).errors] == [(codec.LOST_OBJECT, 1)]
+    job.retry()
+    assert job.wait(PATIENCE).rows == (2, 2, 0)
 
 
 def test_a_batch_job_keeps_its_large_requests_and_replies_there(site, folder, provider):
@@ -135,7 +155,8 @@ def test_lost_inputs_fail_their_rows_until_they_are_restored_and_lost_outcomes_a
         path.write_bytes(b"damaged")
     site.fanfold("results", job.id, "--out", "out.jsonl", expect=None)
     line = read_lines(site.folder / "out.jsonl")[0]
-    assert (line["id"], line["status"], line["error"]["kind"]) == ("doc-0", "failed", codec.LOST_OBJECT)
+    assert (line["id"], line["status"], line["output"]) == ("doc-0", "failed", None)
+    assert "is corrupt" in line["error"]
 
 
 def test_a_lost_reply_fails_its_row_and_is_asked_for_again_only_by_a_retry(embedded, tmp_path, provider):
@@ -190,7 +211,7 @@ def test_an_s3_server_that_goes_away_and_keys_that_reach_no_message(cluster, pro
     with Proxy(server) as proxy:
         cluster.env = {name: value for name, value in cluster.env.items() if not name.startswith("AWS_")}
         cluster.env |= {name.upper(): value for name, value in keys.items()} | {
-            "AWS_ENDPOINT_URL": proxy.url.replace("redis", "http").removesuffix("/0"),
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{proxy.port}",
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": os.devnull,
@@ -198,7 +219,7 @@ def test_an_s3_server_that_goes_away_and_keys_that_reach_no_message(cluster, pro
             "no_proxy": "127.0.0.1",
         }
         cluster.set(blob_url="s3://work/fanfold")
-        refused = cluster.worker(wait=False).wait(1)
+        refused = cluster.worker(wait=False).wait(2)
         assert "s3://work/fanfold: NoSuchBucket" in refused.stderr
         s3.create_bucket(Bucket="work")
         worker = cluster.worker(concurrency=2)
@@ -212,7 +233,9 @@ def test_an_s3_server_that_goes_away_and_keys_that_reach_no_message(cluster, pro
         server = ThreadedMotoServer("127.0.0.1", server.port, verbose=False)
         server.start()
         assert_exact(run.wait(0).json, provider.bill())
-        assert [(line["id"], line["output"].split()[0]) for line in read_lines(cluster.folder / "out.jsonl")] == expected(16)
+        assert [
+            (line["id"], line["output"].split()[0]) for line in read_lines(cluster.folder / "out.jsonl")
+        ] == expected(16)
         deleted = cluster.fanfold("delete", run.json["id"])
         names = {each["Key"].rpartition("/")[2] for each in s3.list_objects_v2(Bucket="work")["Contents"]}
         assert names == {"marker", "probe"}

@@ -17,7 +17,7 @@ from fanfold.core import codec
 from fanfold.core.errors import StoreError
 from fanfold.store.blobs import reads
 from fanfold.store.blobs.bucket import Bucket
-from fanfold.store.blobs.objects import BLOCK_BYTES, LARGE_BYTES, Objects
+from fanfold.store.blobs.objects import BLOCK_BYTES, LARGE_BYTES, Objects, in_background
 from fanfold.store.blobs.packing import PAGE_ROWS, UNPACKED, Packer
 from fanfold.store.blobs.sweeping import GRACE_SECONDS, Sweeper
 from fanfold.store.blobs.writes import VALUES, Writes
@@ -165,7 +165,7 @@ class _WithObjects(Store):
     async def expire(self, retention_seconds: float, cache_seconds: float, staging_seconds: float = 3600) -> None:
         await super().expire(retention_seconds, cache_seconds, staging_seconds)
         # In the background, since listing a bucket can take minutes.
-        self._upkeep = self._upkeep or asyncio.create_task(self._keep_up())
+        self._upkeep = self._upkeep or in_background(self._keep_up())
 
     async def _keep_up(self) -> None:
         while True:

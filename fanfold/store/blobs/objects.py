@@ -16,7 +16,7 @@ import secrets
 import time
 import zlib
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -75,6 +75,18 @@ def target_of(stored: bytes) -> tuple[Block, int] | None:
         return None
     *block, index = msgpack.unpackb(stored[len(codec.REFERENCE) :])
     return Block(*block), index
+
+
+def in_background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    """For upkeep, whose failure must show but need not stop a job."""
+
+    def report(task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            log.error("The upkeep of the object store has stopped in this process.", exc_info=error)
+
+    task = asyncio.create_task(work)
+    task.add_done_callback(report)
+    return task
 
 
 class Objects:
@@ -143,7 +155,7 @@ class Objects:
         if not self._store.objects_away and self._store.patient:
             log.warning("%s Jobs wait until it is back, and their answers are kept in the store.", error)
         self._store.objects_away = str(error)
-        self._watching = self._watching or asyncio.create_task(self._watch())
+        self._watching = self._watching or in_background(self._watch())
 
     async def _watch(self) -> None:
         while self._store.objects_away:

@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from fanfold.core.errors import StoreError
-from fanfold.store.blobs.objects import LARGE_BYTES, Objects, Page
+from fanfold.store.blobs.objects import LARGE_BYTES, Objects, Page, in_background
 from fanfold.store.blobs.reads import added
 from fanfold.store.blobs.writes import Submit, read_job
 from fanfold.store.interface import Store
@@ -54,7 +54,7 @@ class Packer:
         self._closing = asyncio.Event()
 
     def start(self) -> None:
-        self._task = self._task or asyncio.create_task(self._keep())
+        self._task = self._task or in_background(self._keep())
 
     async def close(self) -> None:
         """What is left is packed when its job ends, or by a later sweep."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 
 from fanfold.core import codec
+from fanfold.store.blobs.bucket import Refused
 from fanfold.store.blobs.objects import Objects, target_of
 from fanfold.store.blobs.packing import PACKED, UNPACKED, Packer, pages_of
 from fanfold.store.blobs.reads import Reads
@@ -35,15 +37,21 @@ class Sweeper:
         for folder in folders if (root := await self._objects.folder()) else ():
             await self._bucket.remove_folder(f"{root}/{folder}")
 
+    async def _remove_if_gone(self, job: str) -> None:
+        """One that is being staged has a spec."""
+        if not await self._store.spec(job):
+            with contextlib.suppress(Refused):
+                await self.remove(f"jobs/{job}")
+                await self._store.put_record(OBJECT_JOBS, job, b"")
+
     async def tend_jobs(self, grace: float = GRACE_SECONDS) -> None:
         """Take each job that has ended through its states: unpacked, packed, swept."""
         listed = {job: state async for job, state in self._store.scan_records(OBJECT_JOBS) if state != _SWEPT}
         records = await asyncio.gather(*(read_job(self._submit, job) for job in listed))
         before = time.time() - grace
         for (job, state), found in zip(listed.items(), records, strict=True):
-            if not found and not await self._store.spec(job):
-                await self.remove(f"jobs/{job}")
-                await self._store.put_record(OBJECT_JOBS, job, b"")
+            if not found:
+                await self._remove_if_gone(job)
             elif state == UNPACKED and found and as_text(found["status"]) in FINISHED:
                 await self._packer.finish(job)
             elif state == PACKED and 0 < found.get("finished", 0) <= before and await self._sweep_job(job, grace):
@@ -57,9 +65,8 @@ class Sweeper:
         jobs = {name.rpartition("/")[2] for name in await self._bucket.names(f"{root}/jobs", deep=False)}
         jobs |= {job async for job, _ in self._store.scan_records(OBJECT_JOBS)}
         for job in jobs - {"jobs"}:
-            if not await read_job(self._submit, job) and not await self._store.spec(job):
-                await self.remove(f"jobs/{job}")
-                await self._store.put_record(OBJECT_JOBS, job, b"")
+            if not await read_job(self._submit, job):
+                await self._remove_if_gone(job)
         replies = (await self._listed("cache", grace))[0]["reply"]
         for start in range(0, len(replies), _AT_ONCE):
             some = replies[start : start + _AT_ONCE]

@@ -26,7 +26,7 @@ VALUES = {
 }
 # A record is worth moving, along with others, once it is well over the size of a reference.
 _GATHERED_FROM_BYTES = 400
-_FLUSH_SECONDS = 2.0
+_LOOK_SECONDS, _FLUSH_SECONDS = 0.5, 2.0
 
 
 async def read_job(submit: Submit, job: str) -> dict[str, Any]:
@@ -110,7 +110,9 @@ class Writes:
             return values
         upload = asyncio.create_task(self._upload(job, label, values))
         self._uploads.add(upload)
-        await asyncio.wait([upload])
+        while not (await asyncio.wait([upload], timeout=_LOOK_SECONDS))[0]:
+            if self._store.objects_away:
+                upload.cancel()
         self._uploads.remove(upload)
         # Whatever went wrong, these may have been paid for. If it was the store, the write itself says so.
         return values if upload.cancelled() or upload.exception() else upload.result()
