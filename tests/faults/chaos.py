@@ -10,6 +10,7 @@ lanes of them run side by side, each with its own provider, workers and Redis in
     address     a primary and a replica behind one address
     sentinel    the same, watched by three Sentinels
     partitions  one Redis, and workers in network namespaces of their own (Linux only)
+    objects     one Redis, and a folder as its object store
 """
 
 import argparse
@@ -138,6 +139,14 @@ class Faults:
     def partition_redis(self):
         self._partition(self._site.machines, ["redis"])
 
+    def object_store_outage(self):
+        self._await_workers()
+        folder = Path(self._site.env["FANFOLD_BLOB_URL"])
+        away = folder.rename(folder.with_name("away"))
+        self._provider.release(3 * SLOTS)
+        time.sleep(self._random.uniform(0.2, 2))
+        away.rename(folder)
+
     def silence_connections(self):
         self._await_workers()
         self._proxy.silence(requests=self._random.random() < 0.5)
@@ -172,9 +181,10 @@ OWN_KINDS = {
     "address": [*FAILOVERS, "silence_connections"],
     "sentinel": FAILOVERS,
     "partitions": ["partition_worker", "partition_redis"],
+    "objects": ["object_store_outage", "lose_writes"],
 }
 COMMON_KINDS = [name for name in vars(Faults) if name[0] != "_" and name not in itertools.chain(*OWN_KINDS.values())]
-LANES = ["one", "address", "sentinel", "partitions", "one", "address", "sentinel", "one"]
+LANES = ["one", "address", "sentinel", "partitions", "one", "address", "sentinel", "objects"]
 
 
 class Chaos(Faults):
@@ -192,7 +202,8 @@ class Chaos(Faults):
             mix = chance.sample(COMMON_KINDS + own, 3)
         self._provider.reset(delay=(0.01, 0.1), usage=CALL_USAGE, faults={"server_error": 0.02}, record=False)
         self._provider.hold()
-        self._jobs = [Job(self._client, workflow, self.totals["rounds"]) for workflow in WORKFLOWS]
+        is_padded = self._setup == "objects"
+        self._jobs = [Job(self._client, workflow, self.totals["rounds"], is_padded=is_padded) for workflow in WORKFLOWS]
         self._lost_calls, lost_leases = 0, self._lost_leases()
         done = self._inject(chance.choices(mix, k=min(most_faults, FAULTS_PER_ROUND)))
         self._provider.release()
@@ -251,6 +262,9 @@ def _site(stack, folder, setup):
         pair = stack.enter_context((BehindOneAddress if setup == "address" else WithSentinels)(folder))
         return stack.enter_context(Site(folder, provider, pair, **settings)), getattr(pair, "address", None)
     redis = stack.enter_context(RedisServer(folder, appendfsync="always", auto_aof_rewrite_percentage=0))
+    if setup == "objects":
+        settings["blob_url"] = Path(folder, "objects")
+        settings["blob_url"].mkdir()
     if setup == "partitions":
         return stack.enter_context(SpreadSite(folder, provider, redis, WORKERS, **settings)), None
     return stack.enter_context(Site(folder, provider, redis, **settings)), stack.enter_context(Proxy(redis))

@@ -1,5 +1,6 @@
 """Jobs of every kind, which can check their own rows and bills."""
 
+import secrets
 import time
 
 from tests.harness import PATIENCE, eventually, marker
@@ -42,7 +43,7 @@ WORKFLOWS = {
 class Job:
     """It has a model of its own, by which the provider's bill tells it apart."""
 
-    def __init__(self, client, workflow, round_number):
+    def __init__(self, client, workflow, round_number, *, is_padded=False):
         spec, rows, chunks = WORKFLOWS[workflow]
         self.model = f"{workflow}-{round_number}"
         self.markers = [[marker(row * chunks + chunk) for chunk in range(chunks)] for row in range(rows)]
@@ -50,6 +51,9 @@ class Job:
             {"id": row, "chunks": parts} if chunks > 1 else {"id": row, "text": parts[0], "team": row % TEAMS}
             for row, parts in enumerate(self.markers)
         ]
+        for row in given if is_padded else ():
+            # A column that is not sent, and makes the inputs worth their objects. A large one is fetched alone.
+            row["pad"] = secrets.token_hex(6000 if row["id"] % 4 else 140_000)
         self.models = [self.model, *["cheap"] * (workflow == "cascade")]
         self.handle = client.submit(spec, given, model=f"openai/{self.model}", cache=False)
 
