@@ -7,6 +7,8 @@ import math
 _TAIL, _Z = 0.025, 1.96
 # (1.96 + 0.84)², for 80% power at the 5% level.
 _POWER = 7.85
+# Bonett and Price's interval alone covers as little as 93% when one run wins every row on which the two differ.
+_WIDER_BY_ROWS = 0.75
 
 
 def share_interval(count: int, total: int) -> tuple[float, float]:
@@ -37,7 +39,7 @@ def _chance_of_at_least(count: int, total: int, share: float) -> float:
 def difference_interval(gained: int, lost: int, total: int) -> tuple[float, float]:
     """Bonett and Price's, for paired rows of which some are right only in the second run and some only in the first."""
     up, down = (gained + 1) / (total + 2), (lost + 1) / (total + 2)
-    margin = _Z * math.sqrt((up + down - (up - down) ** 2) / (total + 2))
+    margin = _Z * math.sqrt((up + down - (up - down) ** 2) / (total + 2)) + _WIDER_BY_ROWS / (total + 2)
     return max(-1.0, up - down - margin), min(1.0, up - down + margin)
 
 

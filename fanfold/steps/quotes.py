@@ -62,6 +62,8 @@ def _placed(quoted: Quoted, record: Record, result: Mapping[str, Any]) -> dict[s
     pages = (record.origin.fields or {}).get("pages") if record.origin.is_document else None
     for field, text in _sources(record):
         left = [(quote, *each) for quote, each in zip(quotes, said, strict=True) if quote["match"] == "missing"]
+        if not left:
+            break
         finder = Finder(text, [words for _, _, words in left])
         for quote, path, words in left:
             if found := finder.find(words, read_from[path[0]] if read_from else None):

@@ -56,10 +56,13 @@ def _missing(schema: Mapping[str, Any], data: Any, material: Any) -> tuple[list[
     from fanfold.documents.passages import Finder
 
     given = dict.fromkeys(text for _, text in texts_in(material))
-    text = "\n\n".join(dict.fromkeys(text for _, text in texts_in(list(map(_decoded, given)))))
-    quotes = quotes_in(schema, data)
-    finder = Finder(text, [quote for _, quote in quotes])
-    missing = [(path, quote) for path, quote in quotes if not finder.find(quote)]
+    texts = list(dict.fromkeys(text for _, text in texts_in(list(map(_decoded, given)))))
+    missing = quotes = quotes_in(schema, data)
+    # The longest is mostly the row's text, which is then prepared once for this and for placing the quotes.
+    for text in (max(texts, key=len, default=""), "\n\n".join(texts)):
+        if missing:
+            finder = Finder(text, [quote for _, quote in missing])
+            missing = [(path, quote) for path, quote in missing if not finder.find(quote)]
     return missing, len(quotes) - len(missing)
 
 

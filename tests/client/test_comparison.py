@@ -79,6 +79,16 @@ def test_a_differences_interval_covers_the_truth(total, shares):
     assert sum(low <= shares[0] - shares[1] <= high for low, high in found) >= 0.95 * len(trials)
 
 
+@pytest.mark.parametrize("total", [30, 100])
+def test_a_differences_interval_covers_every_truth_however_one_sided(total):
+    counts = numpy.array([(up, down, total - up - down) for up in range(total + 1) for down in range(total + 1 - up)])
+    low, high = numpy.array([intervals.difference_interval(up, down, total) for up, down, _ in counts]).T
+    for up in numpy.arange(0, 0.52, 0.03):
+        for down in (0, 0.02, 0.2, 0.48):
+            covering = counts[(low <= up - down) & (up - down <= high)]
+            assert stats.multinomial.pmf(covering, total, [up, down, 1 - up - down]).sum() >= 0.95
+
+
 @pytest.mark.parametrize(
     ("answer", "same", "other"),
     [

@@ -7,7 +7,7 @@ import pytest
 
 from fanfold.documents.passages import Finder
 
-SEEDS = range(12)
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(3, 30))]
 ALPHABETS = {
     "latin": "abcdefghiklmoprstuvwyéüß",
     "arabic": "بتثجحخدذرزسشصضطظعقكهي",

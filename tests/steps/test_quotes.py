@@ -8,8 +8,10 @@ from reportlab.pdfgen.canvas import Canvas
 
 from fanfold.core.errors import InputError
 from fanfold.prompts.quote_fields import quotes_in, spelled
+from tests.drivers.test_local import MODEL as LOCAL_MODEL
 from tests.harness import MODEL, ROOT, marker
 from tests.steps.support import assert_steps_sum_to_the_bill, run
+from tests.web.serving import Server, succeeded
 
 QUOTE = {"type": "string", "format": "quote"}
 ONE = {"output": {"fields": {"words": "quote"}}}
@@ -110,6 +112,43 @@ def test_every_workflow_asks_once_more_and_gives_the_sources_words(embedded, pro
     assert job.status().to_json()["quotes"] == {"exact": 0, "close": 1, "missing": 0}
     assert sum(AGAIN in json.dumps(each.body) for each in provider.requests()) == 1
     assert result.consumed_usage.total_tokens == provider.bill().total_tokens
+
+
+@pytest.mark.parametrize(("workflow", "options"), [("agent", {}), ("agentic", {}), ("default", {"batch": True})])
+def test_an_agents_last_answer_and_a_batchs_are_checked_too(embedded, provider, workflow, options):
+    asked = {"contains": "copied word for word", "json": {"words": FALSE}}
+    provider.configure(rules=[{"last_contains": AGAIN, "json": {"words": PAY}}, asked])
+    [result] = ask(embedded.client(), ONE | {"workflow": workflow}, [{"text": TEXT}], **options).results()
+    assert (result.error, result.quotes) == (None, [placed("words", PAY)])
+
+
+def test_a_server_gives_a_rows_quotes_by_their_paths_in_its_data(embedded, provider):
+    provider.configure(rules=[{"json": [{"words": PAY}, {"words": ENTER}]}])
+    steps = [{"name": "terms", "prompt": "Find.", "output": ONE["output"] | {"many": True}}, {"explode": "terms"}]
+    with Server(embedded) as server:
+        server.finish(job := server.submit({"model": MODEL, "steps": steps}, rows=[TEXT]))
+        row = succeeded(server.get(f"/v1/jobs/{job}/rows/0"))
+    assert row["data"] == [{"words": PAY}, {"words": ENTER}]
+    assert row["quotes"] == [placed("[0].words", PAY), placed("[1].words", ENTER)]
+
+
+@pytest.mark.full
+def test_a_real_models_quote_is_the_sources_words_or_is_marked(embedded):
+    text = (ROOT / "tasks/samples/contracts/cleaning.md").read_text()
+    words = {"type": "object", "properties": {"words": QUOTE | {"maxLength": 70}}, "required": ["words"]}
+    job = {"model": LOCAL_MODEL, "prompt": "Quote an obligation.", "query": {"temperature": 0, "maxTokens": 90}}
+    job["output"] = {"schema": words | {"additionalProperties": False}}
+
+    handle = embedded.client().submit(job, [{"text": text}])
+    handle.wait()
+
+    [result] = handle.results()
+    print(result.data, result.quotes)
+    [quote] = result.quotes
+    if quote["match"] == "missing":
+        assert (result.data["words"] in text, len(result.attempts)) == (False, 2)
+    else:
+        assert result.data["words"] == text[quote["start"] : quote["end"]]
 
 
 @pytest.mark.parametrize("second", [{"json": [FALSE, FALSE]}, {"fault": "bad_request"}, {"fault": "cut_off"}])
