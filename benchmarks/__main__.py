@@ -36,7 +36,7 @@ PARTS = {
     "packed": (objects.million, "a million short rows with an object store; runs only when named"),
     "pack": (paying.pack, "--pack 20 beside the bare loop, under a limit on requests (2,000 rows)"),
     "dedupe": (paying.dedupe, "time and memory of --dedupe, where one row in ten is distinct (20,000 rows)"),
-    "cascade": (paying.cascade, "simulated cascades of 5,000 rows beside BARGAIN (--rows: 20 jobs of each kind)"),
+    "cascade": (paying.cascade, "simulated cascades beside BARGAIN (--rows is the jobs of each kind: 100)"),
     "million": (growth.million, "a million short rows, embedded and on a worker; runs only when named"),
 }
 LONG = ("gigabytes", "packed", "million")

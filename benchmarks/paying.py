@@ -12,8 +12,8 @@ from benchmarks.trial import measure
 from benchmarks.workload import Workload
 
 RPM, PACK = 300, 20
-SIMULATED_ROWS, DIFFICULTIES = 5000, (0.6, 0.8, 0.89, 0.95)
-MOST_PEER_JOBS = 100
+# The share of the cheap model's answers that agree, and the rows.
+DIFFICULTIES = ((0.6, 1000), (0.8, 1000), (0.89, 1000), (0.95, 5000))
 
 
 def pack(provider, options):
@@ -50,17 +50,19 @@ def dedupe(provider, options):
 
 
 def cascade(provider, options):
-    jobs = options.rows or 20
-    kinds = [(confidence, agrees) for agrees in DIFFICULTIES for confidence in CONFIDENCES]
-    task = json.dumps([[*kind, SIMULATED_ROWS, min(jobs // 4 or 1, MOST_PEER_JOBS)] for kind in kinds])
+    jobs = options.rows or 100
+    # BARGAIN takes far longer over a job.
+    peer_jobs = max(jobs // 25, 1)
+    kinds = [(confidence, *difficulty) for difficulty in DIFFICULTIES for confidence in CONFIDENCES]
+    task = json.dumps([[*kind, peer_jobs] for kind in kinds])
     command = [environments.python_for("bargain"), "-m", "benchmarks.peers.run_bargain", task]
     peers = json.loads(subprocess.check_output(command, cwd=environments.PEERS.parents[1]))
     found = {
-        f"Agrees on {agrees:.0%}, {confidence} confidence": simulate(confidence, agrees, SIMULATED_ROWS, jobs)
+        f"{agrees:.0%} of {rows:,} agree, {confidence} confidence": simulate(confidence, agrees, rows, jobs)
         | {"peerMissed": peer["missed"], "peerSpared": peer["spared"]}
-        for (confidence, agrees), peer in zip(kinds, peers, strict=True)
+        for (confidence, agrees, rows), peer in zip(kinds, peers, strict=True)
     }
-    title = f"{jobs} jobs of each kind, of {SIMULATED_ROWS:,} rows; agreement {AGREEMENT}, confidence {CONFIDENCE}"
+    title = f"{jobs} jobs of each kind ({peer_jobs} for BARGAIN), at agreement {AGREEMENT} and confidence {CONFIDENCE}"
     yield table(title, ["missed", "spared", "peerMissed", "peerSpared"], found)
     fewest = min(row["spared"] for name, row in found.items() if "95%" in name)
     yield targets(

@@ -31,6 +31,7 @@ def _summary(row: RowResult) -> dict[str, Any]:
         **{name: excerpt(value) for name, value in long.items()},
         "consumedUsage": row.consumed_usage.to_json(),
         "cost": row.cost,
+        "reused": "duplicate" if row.duplicate_of is not None else "cache" if row.cached_usage.total_tokens else None,
     }
 
 

@@ -160,6 +160,7 @@ class Row(_Result):
     position: int = means("The row's place in the input, or after a reduce the group's, from 0.")
     status: Literal["ok", "failed", "pending"] = means("How it ended, if it has.")
     missing_quotes: int = means("How many of its quotes do not stand in its text.")
+    reused: Literal["duplicate", "cache"] | None = means("Whence it has an answer that it did not pay for.")
 
 
 class RowPage(_Shape):

@@ -88,7 +88,7 @@ function rowList(job, { rows, next }, { status, start, trail }) {
     ["Status", (row) => pill(row.status)],
     ["Output", (row) => (row.error ? h("span.bad-text", null, row.error) : row.output), "fills clipped"],
     ["Tokens", (row) => count(row.consumedUsage.totalTokens), "number wide"],
-    ["Cost", (row) => money(row.cost), "number widest"],
+    ["Cost", (row) => money(row.cost) + (row.reused ? ` (${row.reused})` : ""), "number widest"],
   ];
   const tab = (wanted, text) => h("a", { href: view({ status: wanted }), "aria-current": wanted === status && "true" }, text);
   const jump = (event) => {
