@@ -28,8 +28,9 @@ from fanfold.client.forecast import (
     price,
 )
 from fanfold.client.handle import AsyncJobHandle
+from fanfold.client.input_rows import input_rows
 from fanfold.client.rehearsal import RealCache, Rehearsal, for_one_row, rehearse
-from fanfold.client.results import Results, RowResult
+from fanfold.client.results import RowResult
 from fanfold.client.status import JobStatus, find_job, money
 from fanfold.client.submission import start
 from fanfold.core import codec
@@ -247,9 +248,8 @@ def _priced_driver(model: str, settings: Settings) -> Driver:
 async def _measured(rehearsed: Estimate, sample: AsyncJobHandle, draft: Draft) -> Estimate:
     """Scale a sample that has run up to the whole job."""
     status, options = await sample.status(), draft.options
-    rows = await (await Results.of(sample._store, await find_job(sample._store, sample.id))).rows(
-        range(status.rows.total)
-    )
+    sampled = await input_rows(sample._store, await find_job(sample._store, sample.id))
+    rows = [row for [row] in await sampled.at(range(status.rows.total))]
     # Under `dedupe`, the sample's distinct rows stand for the input's.
     paid = rehearsed.rows - rehearsed.duplicates * (
         len(steps := steps_of(draft.job.spec)) == 1 and "dedupe" in steps[0]

@@ -104,6 +104,13 @@ def test_a_sample_of_a_deduplicated_job_is_scaled_by_its_distinct_rows(client):
     assert client.estimate(KIND, texts(600, 30), dedupe=True, sample=20).queries == 30
 
 
+def test_a_sample_of_steps_is_scaled_by_its_rows_and_not_by_its_groups(client):
+    job = {"model": MODEL, "steps": [{"prompt": "Note."}, {"reduce": {"by": "team", "prompt": "Merge."}}]}
+    found = client.estimate(job, texts(30, 30), sample=10, cache=False)
+    assert found.sampled_rows == 10
+    assert found.cost[0] < client.submit(job, texts(30, 30)).wait().cost < found.cost[1]
+
+
 @pytest.mark.parametrize(
     ("prompt", "flags", "said"),
     [
