@@ -11,7 +11,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-full test-live lint chaos bench docs constraints programs llama seaweedfs
+.PHONY: demo test test-full test-live lint chaos bench docs constraints programs postgres llama seaweedfs
 
 demo: .venv/$(if $(filter local/%,$(MODEL)),local,core).installed
 	@FANFOLD_REDIS_URL= $(BIN)/fanfold run tasks/summarize.yaml tasks/documents --model $(MODEL) --no-cache || \
@@ -21,7 +21,7 @@ demo: .venv/$(if $(filter local/%,$(MODEL)),local,core).installed
 test: lint programs
 	$(BIN)/pytest -q -n $(JOBS) --dist loadfile --no-loadscope-reorder
 
-test-full: test .venv/local.installed llama
+test-full: test .venv/local.installed llama postgres
 	$(BIN)/pytest -q -m full -rP --show-capture=stdout
 
 # Makes about 20 short queries of a real provider, at your cost.
@@ -51,6 +51,9 @@ constraints: .venv/dev.installed .venv/local.installed
 
 programs:
 	@sh .ci/install-programs
+
+postgres:
+	@sh .ci/install-programs postgres
 
 llama:
 	@command -v llama-server >/dev/null || test -x .venv/llama/bin/llama-server || \
