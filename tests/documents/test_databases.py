@@ -1,3 +1,4 @@
+import os
 import sys
 
 import psutil
@@ -112,6 +113,9 @@ def test_an_output_that_would_do_harm_is_refused_beforehand_and_a_check_leaves_n
         check_output(f"{url}#tickets")
     with pytest.raises(InputError, match="overwrite the input"):
         check_output(f"{url}#tickets", ReadReport(inputs=[f"{url}#tickets"]))
+    respelled = url.replace(":///", ":///./") + "#Tickets" if url.startswith("sqlite") else f"{url}#public.tickets"
+    with pytest.raises(InputError, match="overwrite the input"):
+        check_output(respelled, ReadReport(inputs=[f"{url}#tickets"]))
     with pytest.raises(InputError, match="name the table"):
         check_output(url)
     check_output(f"{url}#results")
@@ -202,10 +206,13 @@ def test_a_schedule_which_is_stored_whole_takes_no_password(embedded):
 
 @pytest.mark.full
 @pytest.mark.timeout(3600)
-def test_a_million_rows_go_from_one_table_into_another_in_under_300_mb(postgres, embedded):
+def test_many_rows_go_from_one_table_into_another_in_under_300_mb(postgres, embedded):
+    """By default 20,000 rows of 10 kB, which would not fit if all were held. TABLE_ROWS=1000000 takes minutes."""
+    count = int(os.environ.get("TABLE_ROWS", "20000"))
+    text = f"repeat(md5(id::text), {max(3, 200 * 2**20 // 32 // count)})"
     run(
         postgres,
-        "CREATE TABLE notes AS SELECT id, repeat(md5(id::text), 3) AS text FROM generate_series(1, 1000000) id",
+        f"CREATE TABLE notes AS SELECT id, {text} AS text FROM generate_series(1, {count}) id",
     )
     arguments = ["run", embedded.job(model="echo"), f"{postgres}#notes", "--out", f"{postgres}#results", "--no-cache"]
     command, peak = psutil.Popen([sys.executable, "-m", "fanfold", *arguments], cwd=embedded.folder), 0
@@ -219,5 +226,11 @@ def test_a_million_rows_go_from_one_table_into_another_in_under_300_mb(postgres,
     print(f"The command's peak was {peak / 2**20:.0f} MB")
     assert command.returncode == 0
     query = "SELECT count(*) FROM notes JOIN results USING (id) WHERE position(text in output) > 0"
-    assert fields_of(postgres, sql=query) == [{"count": 1_000_000}]
+    assert fields_of(postgres, sql=query) == [{"count": count}]
     assert peak < 300 * 2**20
+
+
+def test_a_sqlite_file_that_is_named_by_its_path_is_given_its_url(here):
+    run("sqlite:///shop.db", "CREATE TABLE tickets (id text)")
+    with pytest.raises(InputError, match=r"Write sqlite:///shop\.db#TABLE"):
+        read("shop.db")

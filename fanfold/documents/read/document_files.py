@@ -12,6 +12,8 @@ from fanfold.documents import formats, limits
 from fanfold.documents.files import InputFile
 from fanfold.documents.read.streams import Undecodable, decode_lines, open_bytes
 
+_SQLITE = b"SQLite format 3\0"
+
 
 def read_document(file: InputFile, encoding: str | None, *, extracts_here: bool, is_alone: bool) -> dict[str, Any]:
     """One among many that does not decode fails its own row."""
@@ -39,6 +41,8 @@ def _fields(file: InputFile, encoding: str | None) -> dict[str, Any]:
         return _failing(file, f"The file is over the limit of {limits.megabytes(limit)} for one document. Split it.")
     if not content.tell():
         return _failing(file, "The file is empty.")
+    if content.getbuffer()[: len(_SQLITE)] == _SQLITE:
+        raise Undecodable(f"{file.name}: this is a SQLite database. Write sqlite:///{file.name}#TABLE to read a table.")
     content.seek(0)
     if file.format == "html":
         return {"id": file.name, "$document": {"format": "html", "data": _html_in_utf8(content, file.name, encoding)}}

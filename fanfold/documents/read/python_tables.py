@@ -67,6 +67,14 @@ def arrow_rows(batches: Iterable[Any], name: str) -> Iterator[dict[str, Any]]:
                 # Python's datetime has no nanoseconds.
                 rounded = batch.column(index).cast(pyarrow.timestamp("us", column.type.tz), safe=False)
                 batch = batch.set_column(index, column.name, rounded)
+            elif pyarrow.types.is_float32(column.type):
+                # Widened directly, 0.1 would become 0.10000000149011612.
+                batch = batch.set_column(index, column.name, batch.column(index).cast("string").cast("float64"))
+            elif "pandas.period" in f"{column.type}{column.metadata}":
+                raise InputError(
+                    f"{name}: '{column.name}' holds pandas periods, which are saved as bare counts. "
+                    "Convert the column with .astype(str)."
+                )
         for start in range(0, batch.num_rows, _ROWS_AT_A_TIME):
             yield from batch.slice(start, _ROWS_AT_A_TIME).to_pylist(maps_as_pydicts="strict")
 

@@ -108,9 +108,18 @@ def _parquet_records(stream: IO[bytes], name: str) -> Iterator[Record]:
         row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
         # Sizes are those of the encoded data, and one long value may stand for many rows: so never many at once.
         batches = table.iter_batches(min(128, 1 + limits.MEGABYTE // (row_bytes + 1)), use_threads=False)
+        # pandas saves an index that counts evenly, as ids often do, as a note and not as a column.
+        noted = table.schema_arrow.pandas_metadata or {}
+        counted = [
+            (str(index["name"]), index["start"], index["step"])
+            for index in noted.get("index_columns", ())
+            if isinstance(index, dict)
+            and index["name"] is not None
+            and len(range(index["start"], index["stop"], index["step"])) == table.metadata.num_rows
+        ]
         for number, item in enumerate(arrow_rows(batches, name), 1):
             origin = f"{name}, row {number}"
-            item.pop("__index_level_0__", None)
-            yield plain_fields(item, origin), origin
+            item = {key: start + (number - 1) * step for key, start, step in counted if key not in item} | item
+            yield plain_fields({key: item[key] for key in item if not key.startswith("__index_level_")}, origin), origin
     except (pyarrow.ArrowException, ValueError, KeyError, OverflowError) as error:
         raise InputError(f"{name}: cannot read it as Parquet: {error}") from error

@@ -21,7 +21,7 @@ def check_table(given: str, inputs: Sequence[str]) -> None:
     shown = databases.without_password(given)
     if not databases.split(given)[1]:
         raise InputError(f"{shown}: name the table to write, as in {shown}#results.")
-    if shown in map(databases.without_password, inputs):
+    if _place(given) in map(_place, filter(databases.is_database, inputs)):
         raise InputError(f"{shown}: writing there would overwrite the input. Name another table for --out.")
     file = databases.sqlite_file(given)
     if file and (file.name in ("", ":memory:") or not file.parent.is_dir()):
@@ -32,6 +32,14 @@ def check_table(given: str, inputs: Sequence[str]) -> None:
         # Only a write shows that one is allowed, and only these two can take back a new table.
         if connection.dialect.name in ("postgresql", "sqlite"):
             table.prepare([Column(0, "id")])
+
+
+def _place(given: str) -> tuple[object, str]:
+    """The same for the usual spellings of one table."""
+    url, table = databases.split(databases.without_password(given))
+    if file := databases.sqlite_file(url):
+        return file.resolve(), table.casefold().removeprefix("main.")
+    return url.partition("://")[2].rpartition("@")[2].partition("?")[0], table.removeprefix("public.")
 
 
 def write_table(given: str, columns: list[Column], groups: Iterable[list[Cells]], notes: list[str]) -> None:

@@ -180,3 +180,18 @@ LOOP["self"] = LOOP
 def test_rows_from_python_that_are_not_data_are_refused(source, message):
     with pytest.raises(InputError, match=message):
         list(python_rows(source, ReadOptions()))
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(101, 107, 2, name="id"), pd.Index([101, 103, 105], name="id")])
+def test_parquet_keeps_a_named_index_however_pandas_stores_it(here, index):
+    pd.DataFrame({"text": list("abc")}, index=index).to_parquet("a.parquet", row_group_size=2)
+    assert ids_of("a.parquet") == [101, 103, 105]
+
+
+def test_parquet_adds_no_digits_and_no_columns_and_gives_no_count_for_a_month(here):
+    frame = pd.DataFrame({"share": np.float32([0.1, np.nan])}, index=pd.MultiIndex.from_tuples([(1, 2), (3, 4)]))
+    frame.to_parquet("a.parquet")
+    assert fields_of("a.parquet") == [{"share": 0.1}, {"share": None}]
+    pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M")}).to_parquet("b.parquet")
+    with pytest.raises(InputError, match="'month' holds pandas periods"):
+        read("b.parquet")
