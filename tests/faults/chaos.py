@@ -35,7 +35,7 @@ from tests.harness import RedisServer, Site, eventually
 from tests.provider import Provider
 
 WORKERS, SLOTS = 2, 8
-FAULTS_PER_ROUND, CALLS_PER_FAULT = 10, 10
+FAULTS_PER_ROUND, CALLS_PER_FAULT = 25, 16
 DOUBLE_THE_QUEUE = (
     "for _, each in ipairs(redis.call('LRANGE', KEYS[1], 0, -1)) do redis.call('LPUSH', KEYS[1], each) end"
 )
