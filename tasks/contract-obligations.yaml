@@ -1,6 +1,5 @@
 # A folder of contracts to a spreadsheet with a line for each obligation.
 #   fanfold run tasks/contract-obligations.yaml tasks/samples/contracts --model PROVIDER/MODEL --out obligations.xlsx
-model: echo
 steps:
   - name: obligations
     workflow: concat

@@ -1,6 +1,5 @@
 # Find each of our products in a supplier's list. It needs the extra `match`.
 #   fanfold run tasks/match-products.yaml tasks/samples/our-products.csv --model PROVIDER/MODEL --keep name --out matches.csv
-model: echo
 steps:
   - name: supplier
     match:

@@ -1,6 +1,5 @@
 # Classify tickets, keep the complaints, and write a report for each product.
 #   fanfold run tasks/ticket-reports.yaml tasks/samples/product-tickets.csv --model PROVIDER/MODEL --out 'reports/{id}.md'
-model: echo
 steps:
   - name: triage
     prompt: Classify this support ticket.

@@ -1,7 +1,7 @@
 # A tree of Markdown into a mirrored tree. As a schedule, each night pays only for the files that have changed.
 #   fanfold run tasks/translate-site.yaml tasks/samples/site --model PROVIDER/MODEL --out 'fr/{path}'
-#   fanfold schedule add site tasks/translate-site.yaml tasks/samples/site --cron '0 2 * * *' --only-new --out 'fr/{path}'
-model: echo
+#   fanfold schedule add site tasks/translate-site.yaml tasks/samples/site --model PROVIDER/MODEL \
+#     --cron '0 2 * * *' --only-new --out 'fr/{path}'
 inputs: {language: French}
 steps:
   - name: translation

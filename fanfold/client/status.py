@@ -269,7 +269,7 @@ async def read_tool_calls(store: Store, job_id: str, most: int | None = None) ->
 
     calls = await pending_calls(store, job_id, most)
     ids = {}
-    for row in {row for row, _ in calls}:
+    for row in {row for row, call in calls if "row" not in call}:
         [(stored, _)] = await store.load_rows(job_id, [row])
         ids[row] = codec.decode(stored)["id"] if stored else None
-    return [to_json_value({**call, "row": ids[row]}) for row, call in calls]
+    return [to_json_value({**call, "row": call.get("row", ids.get(row))}) for row, call in calls]

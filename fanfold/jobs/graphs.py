@@ -50,7 +50,7 @@ class GraphJob:
     program: Program
     graph: Graph
     inject: dict[str, Any]
-    quoted = None
+    quoted = compared = None
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -37,10 +37,11 @@ class RowCheck:
 
     def unsent(self, row: Row) -> list[str]:
         """The columns that an ask leaves out only because there is a `text`, and that no step names."""
-        asks = [getattr(step, "ask", step) for step in self._pipeline.steps]
-        first = next((step.asker for step in asks if hasattr(step, "asker")), None)
-        named = {find_key(row.fields, need.name) for need in self._shape.needs}
-        return [name for name in first.unsent(row) if name not in named] if hasattr(first, "unsent") and first else []
+        matching = {step.name for step in self._pipeline.steps if step.spec["kind"] == "match"}
+        # A model that judges a match is not shown a column just because `on` names it.
+        named = {find_key(row.fields, need.name) for need in self._shape.needs if need.step not in matching}
+        unsent = () if row.is_document else next(filter(None, (each(row.fields) for each in self._shape.unsent)), ())
+        return [name for name in unsent if name not in named]
 
     def conclude(self) -> list[str]:
         """Once all rows are read. Gives notes."""

@@ -125,6 +125,8 @@ class RowContexts:
         shape.need_sources(
             source for source in self._sources if self._takes != "chunks" or source.steps[:1] != ("text",)
         )
+        if shape.shows_input:
+            shape.unsent.append(self.unsent)
         if self._takes != "chunks" or find_key(shape.added, "text"):
             return
         if not shape.has_input:

@@ -57,11 +57,10 @@ class Step(ABC):
     async def apply(self, run: Run, record: Record) -> Sequence[Record]:
         """The records that this one gives, which it leaves unchanged. Raises RowError."""
 
-    def scope(self, run: Run, path: str, accounts: Sequence[int], kept_as: str = "") -> Run:
+    def scope(self, run: Run, path: str, accounts: Sequence[int], kept_as: str = "", record: Any = None) -> Run:
         """Its path holds no position or id, so that the cache answers the same request from any job."""
-        return run.assigned(
-            path, Assignment(self.name, accounts, self.spec.get("fallback", ()), kept_as), self._defaults
-        )
+        assignment = Assignment(self.name, accounts, self.spec.get("fallback", ()), kept_as, record)
+        return run.assigned(path, assignment, self._defaults)
 
 
 class Stage:

@@ -49,7 +49,8 @@ class Flow:
             path = f"/{step.name}{''.join(f'#{index}' for index in record.place)}"
             kept_as = "" if self._is_first else codec.digest(record.id)
             try:
-                given = await step.apply(step.scope(self._run, path, [record.origin.account], kept_as), record)
+                scope = step.scope(self._run, path, [record.origin.account], kept_as, record.id)
+                given = await step.apply(scope, record)
             except Exception as error:
                 if isinstance(error, MissingPlugin):
                     raise

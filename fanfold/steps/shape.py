@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,6 +38,8 @@ class Shape:
     needs: list[Need] = field(default_factory=list)
     ever_added: dict[str, str] = field(default_factory=dict)
     """The step that first adds each field, while there is an input whose column it may hide."""
+    unsent: list[Callable[[Mapping[str, Any]], list[str]]] = field(default_factory=list)
+    """For each prompt that gets the input: which of a row's columns it leaves out only because there is a `text`."""
     last_text: str = ""
     """The latest step whose answer is plain text, under its own name."""
     warnings: list[str] = field(default_factory=list)

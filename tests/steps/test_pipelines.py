@@ -403,3 +403,38 @@ def test_results_say_that_a_later_stage_has_not_ended(embedded, provider):
 
     assert "step 'report' had given 0 records so far. To read an earlier step, name it: --step step2" in last.stderr
     assert (earlier.stderr, earlier.stdout.count("\n")) == ("", 4)
+
+
+def test_a_tool_call_names_its_record_and_its_result_outlives_a_retry(site, provider):
+    site.start_workers(1)
+    tool = {"name": "approve", "description": "Ask.", "parameters": {"type": "object", "properties": {}}}
+    calling = {"tool": "approve", "has_tool_result": False, "tool_calls": [{"name": "approve", "arguments": {}}]}
+    provider.configure(
+        rules=[{"contains": ["Last.", "toaster"], "fault": "bad_request", "times": 1}, calling, *triage_rules()]
+    )
+    asking = {"name": "settle", "workflow": "tool-agent", "prompt": "Settle.", "options": {"tools": [tool]}}
+
+    job = run(site.client(), [*TICKETS, asking, {"prompt": "Last."}], tickets(2))
+    calls = job.pending_tool_calls()
+    job.resume(tool_results={call["id"]: "approved" for call in calls})
+    assert job.wait(100).has_failures
+    before = provider.bill().requests
+    job.retry()
+
+    assert sorted((call["row"], call["step"]) for call in calls) == [("kettle", "settle"), ("toaster", "settle")]
+    assert (job.wait(100).status, job.status().has_failures) == ("succeeded", False)
+    assert provider.bill().requests == before + 1
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_told"),
+    [
+        ([{"prompt": "${:row.text} ${:row.id}"}, {"reduce": {"prompt": "Merge."}}], True),
+        ([{"match": {"with": {"rows": [{"name": "a"}]}, "on": "name", "prompt": "Same?"}}], True),
+        ([{"reduce": {"prompt": "Merge."}}, {"prompt": "Shorten."}], False),
+    ],
+)
+def test_a_column_is_called_unsent_if_a_prompt_that_gets_the_input_leaves_it_out(embedded, steps, is_told):
+    notes = run(embedded.client(), steps, [{"text": "a", "name": "a"}]).notes
+
+    assert any("and not: name." in note for note in notes) == is_told

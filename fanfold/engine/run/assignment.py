@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fanfold.core import codec
 from fanfold.engine.host.row import Row
@@ -20,6 +20,8 @@ class Assignment(NamedTuple):
     fallback: Sequence[str] = ()
     kept_as: str = ""
     """If set, their answers are kept for the job under this name, so a row of a later plan can have them."""
+    record: Any = None
+    """The id of the one record that they are for, by which a tool call that waits is shown."""
 
     async def restore(self, row: Row, path: str, request_hash: str) -> None:
         # In the first generation there is no earlier plan.

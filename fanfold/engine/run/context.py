@@ -213,10 +213,19 @@ class Run:
 
     async def ask(self, name: str, request: Mapping[str, Any]) -> Any:
         """Wait for the user to supply a tool's result, however long that takes. The row holds no worker meanwhile."""
-        row = self._row
-        ask_id = codec.digest([row.claim.row, self._place(name), request])[:16]
+        row, assignment, path, request_hash = self._row, self._assignment, self._place(name), codec.digest(request)
+        ask_id = codec.digest([row.claim.row, path, request])[:16]
+        if assignment.kept_as:
+            await self._or_hand_back(assignment.restore(row, path, request_hash))
+            if entry := row.entry(path, request_hash):
+                return entry.body
         if (answer := row.journal.get(f"?{ask_id}")) is not None:
+            if assignment.kept_as:
+                row.journal[path] = Entry("value", request_hash, row.generation, codec.decode(answer)).encode()
+                assignment.keep(row, path, request_hash)
             return codec.decode(answer)
+        if assignment.record is not None:
+            request = {**request, "row": assignment.record, "step": assignment.step}
         with self.busy():
             asked = {"row": row.top, "order": time.time_ns(), "request": request}
             await row.job.store.ask(row.claim, "tool", ask_id, codec.encode(asked))
