@@ -53,7 +53,7 @@ programs:
 	@sh .ci/install-programs
 
 postgres:
-	@sh .ci/install-programs postgres
+	@sh .ci/install-programs full
 
 llama:
 	@command -v llama-server >/dev/null || test -x .venv/llama/bin/llama-server || \

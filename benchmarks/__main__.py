@@ -10,7 +10,20 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import documents, faults, fleet, growth, many_jobs, objects, paying, pipelines, quotes, replies, speed
+from benchmarks import (
+    dashboard,
+    documents,
+    faults,
+    fleet,
+    growth,
+    many_jobs,
+    objects,
+    paying,
+    pipelines,
+    quotes,
+    replies,
+    speed,
+)
 from benchmarks.contenders import CONTENDERS
 from benchmarks.processes import BenchmarkFailed
 from benchmarks.tables import markdown
@@ -37,6 +50,10 @@ PARTS = {
     "pack": (paying.pack, "--pack 20 beside the bare loop, under a limit on requests (2,000 rows)"),
     "dedupe": (paying.dedupe, "time and memory of --dedupe, where one row in ten is distinct (20,000 rows)"),
     "cascade": (paying.cascade, "simulated cascades beside BARGAIN (--rows is the jobs of each kind: 100)"),
+    "dashboard": (
+        dashboard.dashboard,
+        "a large job's page in Chromium, and a search beside a running job (30,000 rows)",
+    ),
     "million": (growth.million, "a million short rows, embedded and on a worker; runs only when named"),
 }
 LONG = ("gigabytes", "packed", "million")

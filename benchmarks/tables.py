@@ -17,6 +17,7 @@ COLUMNS = {
     "peakInFlight": ("Peak in flight", ",.0f"),
     "ofLinear": ("Of linear", ".0%"),
     "firstCall": ("First call, s", ".2f"),
+    "shown": ("Seconds", ",.2f"),
     "busy": ("Busy, s", ".2f"),
     "redisCpuMs": ("Redis CPU per query, ms", ".3f"),
     "redisTraffic": ("Redis traffic per query, bytes", ",.0f"),

@@ -43,7 +43,7 @@ class Cause(_Shape):
     position: int | None = means(
         "That row's position, if it failed before any step that looks across records.", default=None
     )
-    place: str | None = means("The step or node, such as `node 'fetch'`.", default=None)
+    place: str | None = means("The step and the nodes, such as `triage, node 'fetch'`.", default=None)
 
 
 class Step(_Shape):

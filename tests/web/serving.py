@@ -1,9 +1,11 @@
 """A real `fanfold serve` process, and an HTTP client for it."""
 
+import io
 import json
 import re
 
 import httpx
+import openpyxl
 
 from tests.harness import MODEL, PATIENCE, marker
 
@@ -13,6 +15,16 @@ JOB = {"model": MODEL, "prompt": "Summarise this.", "retry": {"attempts": 1}}
 
 def rows(count, start=0):
     return [{"id": f"doc-{number}", "text": marker(number)} for number in range(start, start + count)]
+
+
+def workbook(**sheets):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    for title, lines in sheets.items():
+        sheet = book.create_sheet(title)
+        for line in lines:
+            sheet.append(line)
+    book.save(saved)
+    return saved.getvalue()
 
 
 class Server(httpx.Client):

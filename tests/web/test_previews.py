@@ -1,20 +1,7 @@
-import io
 import json
 
-import openpyxl
-
 from tests.harness import MODEL, marker
-from tests.web.serving import JOB, Server, refused, rows, succeeded
-
-
-def workbook(**sheets):
-    book, saved = openpyxl.Workbook(), io.BytesIO()
-    for title, lines in sheets.items():
-        sheet = book.create_sheet(title)
-        for line in lines:
-            sheet.append(line)
-    book.save(saved)
-    return saved.getvalue()
+from tests.web.serving import JOB, Server, refused, rows, succeeded, workbook
 
 
 def test_a_preview_shows_the_rows_the_prompt_and_the_estimate_and_sends_and_stores_nothing(either_server, provider):

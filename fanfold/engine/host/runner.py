@@ -35,7 +35,7 @@ _RELEASE_SECONDS = 5.0
 # Rows that wait for a limit are no load, but take memory.
 _MOST_WAITING_ROWS, _MOST_HELD_BYTES = 4000, 128 * 2**20
 # Steps and nodes have names. Chunks and the rows of a map have numbers, which do not tell causes apart.
-_NAMED_PLACES = re.compile(r"\w+ '[^']*'")
+_NAMED_PLACES = re.compile(r"node '[^']*'|^(?![^,]* \d)[^,']+(?=,|$)")
 _NUMBERS = re.compile(r"\d[\d,.]*")
 
 log = logging.getLogger("fanfold")

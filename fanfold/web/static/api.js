@@ -1,9 +1,16 @@
 // Calls to the server. The token is kept for this tab only, and travels in a header, never in a URL or a cookie.
 
+import { reworded } from "./wording.js";
+
 const TOKEN = "fanfold-token";
+const PATIENCE_SECONDS = 15;
+const PROXY_TROUBLES = {
+  413: "The upload is too large for the proxy in front of the server. Split the input, or zip its files.",
+  429: "The proxy in front of the server asks for fewer requests.",
+};
 
 export class ApiError extends Error {
-  /** `status` is 0 if the server gave no answer. */
+  /** `status` is 0 unless fanfold itself refused: what a proxy says in its place is no verdict on the request. */
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -16,14 +23,17 @@ export const token = {
   forget: () => sessionStorage.removeItem(TOKEN),
 };
 
-async function call(path, { headers = {}, ...options } = {}) {
+const orElse = (message) => () => {
+  throw new ApiError(0, message);
+};
+
+async function call(path, read, { headers = {}, ...options } = {}) {
   if (token.get()) headers.authorization = `Bearer ${token.get()}`;
-  const response = await fetch(path, { ...options, headers }).catch(() => {
-    throw new ApiError(0, "The server does not answer.");
-  });
-  if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({}));
-  throw new ApiError(response.status, error ?? `The server answered with status ${response.status}.`);
+  const response = await fetch(path, { ...options, headers }).catch(orElse("The server does not answer."));
+  if (response.ok) return read(response).catch(orElse("The server's answer was cut short."));
+  const error = (await response.json().catch(() => null))?.error;
+  if (typeof error === "string") throw new ApiError(response.status, reworded(error));
+  throw new ApiError(0, PROXY_TROUBLES[response.status] ?? `The server does not answer (status ${response.status}).`);
 }
 
 /** An id past 2^53 would be shown rounded, so its digits are kept as they came. */
@@ -31,24 +41,32 @@ function keepDigits(_, value, context) {
   return Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
 }
 
-export async function get(path) {
-  return JSON.parse(await (await call(path)).text(), keepDigits);
+const json = async (response) => JSON.parse((await response.text()) || "null", keepDigits);
+
+/** Leaves out what is empty. */
+export function withQuery(path, query) {
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value || value === 0)).toString();
+  return given ? `${path}?${given}` : path;
 }
 
-export async function post(path, body = {}, headers = {}) {
-  const sent = body instanceof FormData ? body : JSON.stringify(body);
-  const response = await call(path, { method: "POST", body: sent, headers });
-  return response.status === 204 ? null : response.json();
+export function get(path, query = {}, seconds = PATIENCE_SECONDS) {
+  return call(withQuery(path, query), json, { signal: AbortSignal.timeout(seconds * 1000) });
 }
 
-export async function remove(path) {
-  await call(path, { method: "DELETE" });
+export function post(path, body = {}, headers = {}) {
+  return call(path, json, { method: "POST", body: body instanceof FormData ? body : JSON.stringify(body), headers });
 }
 
-export async function download(path, name) {
+export const remove = (path) => call(path, json, { method: "DELETE" });
+
+export function save(blob, name) {
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(await (await call(path)).blob());
+  link.href = URL.createObjectURL(blob);
   link.download = name;
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+export async function download(path, name) {
+  save(await call(path, (response) => response.blob()), name);
 }

@@ -1,118 +1,135 @@
-// A graph's picture: nodes in columns from left to right, with each child graph inside its parent's box.
+// A graph's picture, with each child graph in a box around its parent node.
 
 import { h, svg } from "./dom.js";
+import { count, plural } from "./format.js";
 
-const NODE_HEIGHT = 46;
-const LETTER_WIDTH = 7.4;
-const LONGEST_LABEL = 28;
-const GAP = { x: 56, y: 22 };
-const PADDING = 18;
-const MARGIN = 26;
+// The layout takes seconds beyond this, and nobody could read it.
+const MOST_NODES = 300;
+const LINE_LETTERS = 30;
+const LINE_HEIGHT = 16;
+const PADDING = 12;
 
-const cut = (text) => (text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text);
+const ruler = document.createElement("canvas").getContext("2d");
 
-function captionOf(node) {
-  const agent = typeof node.agent === "string" ? node.agent : null;
-  return [agent ?? node.kind, node.loop].filter(Boolean).join(", ");
+function widthOf(text) {
+  ruler.font = `600 12px ${getComputedStyle(document.documentElement).getPropertyValue("--mono")}`;
+  return ruler.measureText(text).width;
 }
 
-/** Each of `siblings` goes one column past all that it reads, also through the nodes inside it. */
-function columnsOf(siblings, edges, boxes) {
-  const sources = new Map(siblings.map((box) => [box, []]));
-  const among = (id) => (id == null ? null : sources.has(boxes.get(id)) ? boxes.get(id) : among(boxes.get(id).parent));
-  for (const edge of edges) {
-    const [from, to] = [among(edge.from), among(edge.to)];
-    if (from && to && from !== to && edge.kind !== "update") sources.get(to).push(from);
-  }
-  const ranks = new Map();
-  const rank = (box) => {
-    if (!ranks.has(box)) ranks.set(box, 0).set(box, Math.max(-1, ...sources.get(box).map(rank)) + 1);
-    return ranks.get(box);
-  };
-  const columns = [];
-  for (const box of siblings) (columns[rank(box)] ??= []).push(box);
-  return columns.filter(Boolean);
+const wrapped = (text) => text.match(new RegExp(`.{1,${LINE_LETTERS}}`, "gsu")) ?? [" "];
+
+function linesOf(node, failures) {
+  const caption = [typeof node.agent === "string" ? node.agent : node.kind, node.loop].filter(Boolean).join(", ");
+  const lines = [...wrapped(node.name).map((text) => ["name", text]), ...wrapped(caption).map((text) => ["caption", text])];
+  return failures ? [...lines, ["failures", `${count(failures)} failed`]] : lines;
 }
 
-/** Sets each child's size, and its place within the group. Gives the group's size. */
-function arrange(parent, edges, boxes) {
-  const siblings = [...boxes.values()].filter((box) => box.parent === parent);
-  for (const box of siblings) {
-    const inner = box.isGroup && arrange(box.id, edges, boxes);
-    const labelWidth = Math.max(8, cut(box.name).length, cut(captionOf(box)).length * 0.9) * LETTER_WIDTH + 28;
-    box.width = inner ? Math.max(labelWidth, inner.width + 2 * PADDING) : labelWidth;
-    box.height = inner ? NODE_HEIGHT + 6 + inner.height + PADDING : NODE_HEIGHT;
-  }
-  const columns = columnsOf(siblings, edges, boxes);
-  const heightOf = (column) => column.reduce((sum, box) => sum + box.height + GAP.y, -GAP.y);
-  const height = Math.max(0, ...columns.map(heightOf));
-  let x = 0;
-  for (const column of columns) {
-    const width = Math.max(...column.map((box) => box.width));
-    let y = (height - heightOf(column)) / 2;
-    for (const box of column) {
-      Object.assign(box, { x, y, width });
-      y += box.height + GAP.y;
+/** By node id. A cause names its place from the outside in, as "node 'each', node 'ask'". */
+function failuresOf(nodes, causes) {
+  const failures = new Map();
+  for (const { place, count } of causes) {
+    let found = null;
+    for (const [, name] of place?.matchAll(/node '([^']*)'/g) ?? []) {
+      found = nodes.find((node) => node.name === name && node.parent === (found?.id ?? null)) ?? found;
     }
-    x += width + GAP.x;
+    if (found) failures.set(found.id, (failures.get(found.id) ?? 0) + count);
   }
-  return { width: Math.max(0, x - GAP.x), height };
+  return failures;
 }
 
-/** An edge that would run behind other nodes dips below them. */
-function pathOf(from, to, boxes) {
-  const [x1, y1, x2, y2] = [from.x + from.width, from.y + from.height / 2, to.x, to.y + to.height / 2];
-  const isBackward = x2 < x1;
-  const [left, right] = isBackward ? [to.x - 1, x1 + 1] : [x1, x2];
-  const between = boxes.filter((box) => box.x >= left && box.x + box.width <= right);
-  const crosses = (box) => box.y < Math.max(y1, y2) + 4 && box.y + box.height > Math.min(y1, y2) - 4;
-  const curve = (xa, ya, xb, yb) => `C${(xa + xb) / 2},${ya} ${(xa + xb) / 2},${yb} ${xb},${yb}`;
-  if (!isBackward && !between.some(crosses)) return `M${x1},${y1} ${curve(x1, y1, x2, y2)}`;
-  const floor = Math.max(y1, ...between.map((box) => box.y + box.height)) + (isBackward ? 24 : 11);
-  if (!isBackward) {
-    return `M${x1},${y1} ${curve(x1, y1, x1 + GAP.x, floor)} H${x2 - GAP.x} ${curve(x2 - GAP.x, floor, x2, y2)}`;
-  }
-  const down = `M${from.x + from.width / 2},${from.y + from.height} V${floor - 10} q0,10 -10,10`;
-  return `${down} H${x2 - 14} q-10,0 -10,-10 V${y2 + 10} q0,-10 10,-10 H${x2}`;
-}
-
-function drawNode(box) {
-  const { x, y, width, height } = box;
-  const classes = ["node", box.kind, box.isGroup && "group", box.isResult && "result"].filter(Boolean).join(" ");
-  return svg(
-    "g",
-    { class: classes },
-    svg("title", null, `${box.name} (${captionOf(box)})`),
-    svg("rect", { x, y, width, height, rx: 9 }),
-    svg("text", { x: x + 14, y: y + 20 }, cut(box.name)),
-    svg("text", { class: "caption", x: x + 14, y: y + 36 }, cut(captionOf(box))),
-  );
-}
-
-export function graphPicture({ nodes, edges, loop }) {
+function layOut(dagre, { nodes, edges }, failures, rankdir) {
+  const graph = new dagre.Graph({ compound: true, multigraph: true });
+  graph.setGraph({ rankdir, nodesep: 22, edgesep: 14, ranksep: 40, marginx: 4, marginy: 4 });
   const parents = new Set(nodes.map((node) => node.parent));
-  const boxes = new Map(nodes.map((node) => [node.id, { ...node, isGroup: parents.has(node.id) }]));
-  const size = arrange(null, edges, boxes);
-  const all = [...boxes.values()];
-  // Parents come before their children, so each parent's place is already final.
-  for (const box of all) {
-    const parent = boxes.get(box.parent);
-    box.x += parent ? parent.x + PADDING : MARGIN;
-    box.y += parent ? parent.y + NODE_HEIGHT + 6 : 2;
+  for (const node of nodes) {
+    const lines = linesOf(node, failures.get(node.id));
+    const width = Math.max(...lines.map(([, text]) => widthOf(text))) + 2 * PADDING;
+    graph.setNode(node.id, { width, height: lines.length * LINE_HEIGHT + PADDING + 2 });
+    const around = node.parent && `box ${node.parent}`;
+    // An edge cannot end at a box, so the node that owns one stands inside it.
+    if (parents.has(node.id)) graph.setNode(`box ${node.id}`, {}).setParent(node.id, `box ${node.id}`);
+    if (around) graph.setParent(parents.has(node.id) ? `box ${node.id}` : node.id, around);
   }
-  const drawEdge = (edge) => {
-    const d = pathOf(boxes.get(edge.from), boxes.get(edge.to), all);
-    return svg("path", { class: `edge ${edge.kind}`, d, "marker-end": "url(#arrow)" }, svg("title", null, edge.label));
+  edges.forEach((edge, index) => {
+    const size = edge.label ? { width: widthOf(edge.label), height: LINE_HEIGHT, labelpos: "c" } : {};
+    graph.setEdge(edge.from, edge.to, size, String(index));
+  });
+  // These are not drawn. They put a child graph after the node that owns it.
+  for (const node of nodes) if (node.parent) graph.setEdge(node.parent, node.id, { weight: 1 }, "owns");
+  dagre.layout(graph);
+  return graph;
+}
+
+const frame = ({ x, y, width, height }) => ({ x: x - width / 2, y: y - height / 2, width, height, rx: 9 });
+
+function pathOf([first, ...rest]) {
+  const bends = rest.slice(0, -1).map(({ x, y }, index) => `Q${x},${y} ${(x + rest[index + 1].x) / 2},${(y + rest[index + 1].y) / 2}`);
+  return `M${first.x},${first.y} ${bends.join(" ")} L${rest.at(-1).x},${rest.at(-1).y}`;
+}
+
+function draw(graph, { nodes, edges }, failures) {
+  const names = new Map(nodes.map((node) => [node.id, node.name]));
+  const drawEdge = (edge, index) => {
+    const { points, x, y } = graph.edge(edge.from, edge.to, String(index));
+    return svg(
+      "g",
+      { class: `edge ${edge.kind}`, "data-from": edge.from, "data-to": edge.to },
+      svg("title", null, `${names.get(edge.from)} to ${names.get(edge.to)}`),
+      svg("path", { d: pathOf(points), "marker-end": "url(#arrow)" }),
+      edge.label && svg("text", { x, y: y + 4 }, edge.label),
+    );
   };
-  const head = { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" };
-  const picture = svg(
+  const drawNode = (node) => {
+    const [box, failed] = [frame(graph.node(node.id)), failures.get(node.id)];
+    const sources = edges.filter((edge) => edge.to === node.id).map((edge) => names.get(edge.from));
+    const told = [node.name, failed && `${count(failed)} failed`, sources.length > 0 && `reads ${sources.join(", ")}`];
+    const classes = ["node", node.kind, node.isResult && "result", failed && "failing"].filter(Boolean).join(" ");
+    const line = ([kind, text], index) => svg("text", { class: kind, x: box.x + PADDING, y: box.y + 19 + index * LINE_HEIGHT }, text);
+    const attributes = { class: classes, "data-node": node.id, tabindex: 0, role: "img", "aria-label": told.filter(Boolean).join(", ") };
+    return svg("g", attributes, svg("rect", box), linesOf(node, failed).map(line));
+  };
+  const head = { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 8, markerHeight: 8, orient: "auto" };
+  const { width, height } = graph.graph();
+  return svg(
     "svg",
-    { width: size.width + 2 * MARGIN, height: size.height + 30, role: "img", "aria-label": "The graph's nodes and edges" },
-    svg("marker", head, svg("path", { d: "M0,0 L8,4 L0,8 Z" })),
-    all.filter((box) => box.isGroup).map(drawNode),
+    { width, height, role: "group", "aria-label": "The graph's nodes and edges" },
+    svg("marker", { ...head, markerUnits: "userSpaceOnUse" }, svg("path", { d: "M0,0 L8,4 L0,8 Z" })),
+    nodes.map((node) => graph.hasNode(`box ${node.id}`) && svg("rect", { class: "box", ...frame(graph.node(`box ${node.id}`)) })),
     edges.map(drawEdge),
-    all.filter((box) => !box.isGroup).map(drawNode),
+    nodes.map(drawNode),
   );
-  const key = `${loop ? `Loops: ${loop}. ` : ""}Green nodes are results. Dashed edges are conditions and updates.`;
-  return [h("div.graph.scrolls", { tabindex: 0 }, picture), h("p.footnote", null, key)];
+}
+
+function trace({ currentTarget: picture, target, type }) {
+  const id = type.endsWith("out") ? null : target.closest("[data-node]")?.dataset.node;
+  picture.classList.toggle("tracing", Boolean(id));
+  for (const edge of picture.querySelectorAll(".edge")) edge.classList.toggle("traced", [edge.dataset.from, edge.dataset.to].includes(id));
+}
+
+/** Resolves to a function that draws the picture for a job's causes of failure. */
+export async function graphPainter(picture) {
+  const { nodes, loop } = picture;
+  if (nodes.length > MOST_NODES) {
+    return () => h("p.padded.muted", null, `It has ${plural(nodes.length, "node")}. Up to ${MOST_NODES} are drawn.`);
+  }
+  const dagre = await import("./vendor/dagre.esm.js");
+  let graph, laidOutFor;
+  return (causes, room) => {
+    const failures = failuresOf(nodes, causes);
+    const failing = [...failures.keys()].sort().join();
+    if (laidOutFor !== failing) {
+      const layouts = ["LR", "TB"].map((direction) => layOut(dagre, picture, failures, direction));
+      graph = layouts.find((each) => each.graph().width <= room) ?? layouts.sort((a, b) => a.graph().width - b.graph().width)[0];
+      laidOutFor = failing;
+    }
+    const drawn = draw(graph, picture, failures);
+    Object.assign(drawn.dataset, { still: "", key: [...failures].join() });
+    for (const type of ["pointerover", "pointerout", "focusin", "focusout"]) drawn.addEventListener(type, trace);
+    const key = [
+      loop && `Loops: ${loop}. `,
+      "Point at a node to trace its edges. A heavy border marks a result, and dashes a condition or an update.",
+      failures.size > 0 && " A row that fails at several nodes counts at the first.",
+    ];
+    return [h("div.graph.scrolls", null, drawn), h("p.footnote", null, key)];
+  };
 }

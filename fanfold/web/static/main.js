@@ -4,11 +4,13 @@ import { token } from "./api.js";
 import { h } from "./dom.js";
 import { nothingHere, Page } from "./page.js";
 import { apiPage } from "./pages/api.js";
+import { comparePage } from "./pages/compare.js";
 import { jobPage } from "./pages/job.js";
 import { jobsPage } from "./pages/jobs.js";
+import { forgetDraft } from "./pages/draft.js";
 import { newJobPage } from "./pages/new-job.js";
 import { rowPage } from "./pages/row.js";
-import { schedulesPage } from "./pages/schedules.js";
+import { schedulePage, schedulesPage } from "./pages/schedules.js";
 import { signInPage } from "./pages/sign-in.js";
 import { workersPage } from "./pages/workers.js";
 
@@ -17,8 +19,10 @@ const ROUTES = [
   [/^\/jobs\/(\w+)$/, jobPage],
   [/^\/jobs\/(\w+)\/rows\/(\d+)$/, rowPage],
   [/^\/new$/, newJobPage],
+  [/^\/compare$/, comparePage],
   [/^\/workers$/, workersPage],
   [/^\/schedules$/, schedulesPage],
+  [/^\/schedules\/([^/]+)$/, schedulePage],
   [/^\/api$/, apiPage],
   [/^/, (page) => page.show(nothingHere("There is no such page."))],
 ];
@@ -32,7 +36,13 @@ let shownPath;
 function visit(path, query) {
   page?.leave();
   // When only the query changes, as in paging, the page is updated in place and stays where it is scrolled to.
-  if (path !== shownPath) main.replaceChildren(h("div.page"));
+  if (path !== shownPath) {
+    main.replaceChildren(h("div.page"));
+    // A keyboard goes on from the top of the new page, as it would after a real one had loaded.
+    if (shownPath) main.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   shownPath = path;
   signOut.hidden = !token.get();
   return (page = new Page(main.firstChild, new URLSearchParams(query), askForToken));
@@ -53,7 +63,10 @@ function route() {
   draw(visit(path, query), ...path.match(pattern).slice(1));
 }
 
-signOut.onclick = askForToken;
+signOut.onclick = () => {
+  forgetDraft();
+  askForToken();
+};
 addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", () => page.refresh());
 route();

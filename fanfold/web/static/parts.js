@@ -1,19 +1,35 @@
 // The pieces that several pages use.
 
-import { h } from "./dom.js";
+import { bound, h } from "./dom.js";
 import { asText, dateTime, fromNow } from "./format.js";
 
 const TONES = {
   ...{ succeeded: "good", ok: "good", working: "good", running: "busy" },
   ...{ paused: "warn", stopping: "warn", "held back": "warn", failed: "bad" },
 };
+const HINDRANCES = {
+  "no workers": "no worker",
+  "disk space": "disk full",
+  budget: "slowed by its budget",
+  "rate limit": "rate limited",
+  "provider batch": "in a provider's batch",
+};
+const KINDS = ["default", "steps", "graph", "concat", "stream", "summarize"];
 const LONGEST_SHOWN = 200_000;
 
 export const pill = (word, tone = TONES[word] ?? "plain") => h(`span.pill.${tone}`, null, word);
 
-export function jobPill({ status, rows }) {
-  return status === "succeeded" && rows.failed ? pill("done, with failures", "warn") : pill(status);
+export function jobPill(job) {
+  const { status, rows, errors } = job;
+  if (status === "succeeded" && (rows.failed || errors?.length)) return pill("done, with failures", "warn");
+  const hindrance = isActive(job) && job.waitingFor?.find((cause) => cause in HINDRANCES);
+  return hindrance ? pill(HINDRANCES[hindrance], "warn") : pill(status);
 }
+
+export const isActive = (job) => job.status === "running" || job.status === "queued";
+
+/** A job with no name of its own has that of its kind, which tells it from no other. */
+export const nameOf = ({ id, metadata: { name } }) => (KINDS.includes(name) ? `Job ${id.slice(0, 6)}` : name);
 
 export function bar(parts, total, label) {
   const done = parts.reduce((sum, [, size]) => sum + size, 0);
@@ -36,7 +52,7 @@ export function heading(title, { above, beside, below, actions } = {}) {
 
 export function card(title, body, actions) {
   const head = title && h("header", null, h("h2", null, title), h("div.actions", null, actions));
-  return h("section.card", null, head, body);
+  return h("section.card", { key: title ?? "" }, head, body);
 }
 
 /** Each is [label, value, detail]. */
@@ -47,7 +63,7 @@ export function tiles(...all) {
 }
 
 /** Each column is [title, cell(item), classes]. With `link`, a click anywhere on a line follows it. */
-export function table(columns, items, link) {
+export function table(columns, items, { key, link, labelled }) {
   const follow = (item) => (event) => {
     if (!event.target.closest("a, button") && getSelection().isCollapsed) location.hash = link(item);
   };
@@ -55,19 +71,19 @@ export function table(columns, items, link) {
   const line = (item) =>
     h(
       "tr",
-      link && { class: "linked", onclick: follow(item) },
-      columns.map(([, cell, classes]) => h("td", { class: classes }, cell(item))),
+      { key: key(item), ...(link && { class: "linked", onclick: follow(item) }) },
+      columns.map(([title, cell, classes]) => h("td", { class: classes, "data-label": labelled && title }, cell(item))),
     );
   const body = h("tbody", null, items.map(line));
-  return h("div.scrolls", null, h("table", null, h("thead", null, h("tr", null, head)), body));
+  return h("div.scrolls", null, h("table", { class: labelled && "labels" }, h("thead", null, h("tr", null, head)), body));
 }
 
 export const empty = (title, ...advice) => h("div.empty", null, h("h3", null, title), h("p", null, advice));
-export const notice = (tone, ...content) => h(`div.notice.${tone}`, null, content);
+export const notice = (tone, ...content) => h(`div.notice.${tone}`, { key: "notice" }, content);
 export const code = (text) => h("code", null, text);
 export const when = (time) => h("time", { title: dateTime(time) }, fromNow(time));
 export const link = (href, text) => h("a", { href }, text);
-export const step = (text, href) => h("a.button", { href: href || null, "aria-disabled": !href && "true" }, text);
+export const step = (text, href) => h("a.button", { key: text, href: href || null, "aria-disabled": !href && "true" }, text);
 
 export function textBlock(value) {
   const text = asText(value);
@@ -76,7 +92,33 @@ export function textBlock(value) {
 }
 
 export function field(label, control, hint) {
-  return h("label.field", null, h("span", null, label), control, hint && h("small", null, hint));
+  return h("label.field", { key: label }, h("span", null, label), control, hint && h("small", null, hint));
+}
+
+/** `choices` are [value, text]. */
+export function select(choices, value, choose, attributes) {
+  const options = choices.map(([value, text]) => h("option", { key: value, value }, text));
+  return bound(h("select", { oninput: (event) => choose(event.target.value), ...attributes }, options), value);
+}
+
+export const labelled = (label, value) => h("div.labelled", { key: label }, h("h3", null, label), textBlock(value));
+
+function contentOf({ content, toolCalls }) {
+  const part = ({ type, text, name, mimeType }) => text ?? `[${[type, name ?? mimeType].filter(Boolean).join(": ")}]`;
+  const text = Array.isArray(content) ? content.map(part).join("\n") : content;
+  return [text, toolCalls && asText(toolCalls)].filter(Boolean).join("\n");
+}
+
+/** The first is open. */
+export function promptList(prompts) {
+  const one = ({ path, step, model, messages }, index) =>
+    h(
+      "details",
+      { open: index === 0 },
+      h("summary", null, model, h("span.muted", null, prompts.length > 1 && [step, path].filter(Boolean).join(", "))),
+      messages.map((message) => labelled(message.role, contentOf(message))),
+    );
+  return prompts.map(one);
 }
 
 let toastTimer;
@@ -92,7 +134,7 @@ export function toast(message, tone = "plain") {
 export function ask(title, body, verb, tone = "primary") {
   return new Promise((resolve) => {
     const buttons = [
-      h("button", { type: "button", onclick: () => dialog.close() }, "Go back"),
+      h("button", { type: "button", onclick: (event) => event.detail > 1 || dialog.close() }, "Go back"),
       h(`button.${tone}`, { value: "yes" }, verb),
     ];
     const form = h("form", { method: "dialog" }, h("h2", null, title), body, h("div.actions", null, buttons));
@@ -101,6 +143,8 @@ export function ask(title, body, verb, tone = "primary") {
       resolve(dialog.returnValue ? Object.fromEntries(new FormData(form)) : null);
       dialog.remove();
     };
+    // The second half of the double click that opened it must not answer it.
+    dialog.addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
     document.body.append(dialog);
     dialog.showModal();
   });

@@ -2,9 +2,12 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { card, code, heading, link, pill, table, textBlock } from "../parts.js";
+import { card, code, heading, labelled, link, pill, table } from "../parts.js";
 
 const TONES = { get: "good", post: "busy", delete: "bad" };
+
+const MAIN_TYPES = ["Job", "ResultLine"];
+const BY_NAME = { key: ([name]) => name };
 
 const prose = (text = "") => text.split("`").map((piece, index) => (index % 2 ? code(piece) : piece));
 const nameOf = (reference) => reference.split("/").at(-1);
@@ -23,16 +26,16 @@ function fields(title, entries) {
     ["Type", ([, schema]) => typeOf(schema), "muted type"],
     ["Meaning", ([, schema]) => prose(schema.description), "fills"],
   ];
-  return entries.length > 0 && table(columns, entries);
+  return entries.length > 0 && table(columns, entries, BY_NAME);
 }
 
 function describe([method, path, operation]) {
-  const parameters = (operation.parameters ?? []).filter((each) => each.in !== "path");
+  const parameters = operation.parameters ?? [];
   const bodies = Object.entries(operation.requestBody?.content ?? {});
-  const shapeOf = ({ content }) => content?.["application/json"]?.schema?.$ref;
+  const shapeOf = ({ content }) => content?.["application/json"]?.schema;
   const answers = [
     ["Status", ([status]) => code(status), "key"],
-    ["Type", ([, answer]) => shapeOf(answer) && nameOf(shapeOf(answer)), "muted type"],
+    ["Type", ([, answer]) => shapeOf(answer) && typeOf(shapeOf(answer)), "muted type"],
     ["Meaning", ([, answer]) => answer.description, "fills"],
   ];
   const purpose = h("span.muted.last", null, operation.summary.replace(/(?<= )\w/g, (letter) => letter.toLowerCase()));
@@ -41,14 +44,30 @@ function describe([method, path, operation]) {
     null,
     h("summary", null, pill(method.toUpperCase(), TONES[method]), h("span.mono", null, path), purpose),
     h("p.padded", null, prose(operation.description)),
-    fields("Parameter", parameters.map(({ name, schema }) => [name, schema])),
+    fields("Parameter", parameters.map(({ name, schema, description }) => [name, { ...schema, description }])),
     bodies.map(([kind, { schema }]) => {
       const entries = Object.entries(schema.properties);
       const isRequired = ([name]) => Number(schema.required?.includes(name) ?? false);
       return fields(kind.includes("json") ? "JSON field" : "Form field", entries.sort((a, b) => isRequired(b) - isRequired(a)));
     }),
-    table(answers, Object.entries(operation.responses)),
+    table(answers, Object.entries(operation.responses), BY_NAME),
   );
+}
+
+function examples() {
+  const jobs = new URL("v1/jobs", location.href);
+  return [
+    [
+      "Start it. The answer is a Job, with its id. The model echo is free, and repeats the text",
+      'auth="Authorization: Bearer $FANFOLD_API_TOKEN"',
+      `curl ${jobs} -H "$auth" \\`,
+      `  -d '{"job": {"model": "echo", "prompt": "Summarise this."}, "rows": [{"text": "Hello."}]}'`,
+    ],
+    ["Or upload a job file and its input", `curl ${jobs} -H "$auth" -F job=@job.yaml -F files=@tickets.csv`],
+    ["Wait up to a minute for it to end or pause", `curl "${jobs}/ID?wait=60" -H "$auth"`],
+    ["Fetch its results, a ResultLine on each line", `curl ${jobs}/ID/results -H "$auth"`],
+    ["Find rows by a word", `curl "${jobs}/ID/rows?search=hello" -H "$auth"`],
+  ];
 }
 
 export function apiPage(page) {
@@ -58,17 +77,13 @@ export function apiPage(page) {
       Object.entries(methods).map(([method, operation]) => [method, path, operation]),
     );
     const tags = new Set(routes.map(([, , operation]) => operation.tags[0]));
-    const example = [
-      `curl ${new URL("v1/jobs", location.href)} -H "Authorization: Bearer $FANFOLD_API_TOKEN" \\`,
-      `  -d '{"job": {"model": "echo", "prompt": "Summarise this."}, "rows": [{"text": "Hello."}]}'`,
-    ];
     const shape = ([name, { properties }]) =>
-      h("details.route", null, h("summary", null, h("span.mono", null, name)), fields("Field", Object.entries(properties)));
+      h("details.route", { open: MAIN_TYPES.includes(name) }, h("summary", null, h("span.mono", null, name)), fields("Field", Object.entries(properties)));
     page.show(
       heading("HTTP API", { below: [`Version ${info.version} · `, link("openapi.json", "openapi.json")] }),
-      card("Start a job", textBlock(example.join("\n"))),
+      card("A job with curl", examples().map(([title, ...lines]) => labelled(title, lines.join("\n")))),
       [...tags].map((tag) => card(tag, routes.filter(([, , operation]) => operation.tags[0] === tag).map(describe))),
-      card("Types", Object.entries(components.schemas).map(shape)),
+      card("Types", Object.entries(components.schemas).sort(([a], [b]) => MAIN_TYPES.includes(b) - MAIN_TYPES.includes(a)).map(shape)),
     );
     return 600;
   });

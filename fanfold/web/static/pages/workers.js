@@ -29,7 +29,7 @@ export function workersPage(page) {
         ["In use", `${now.slots ? Math.round((100 * now.inFlight) / now.slots) : 0}%`, plural(now.inFlight, "call")],
         ["Backlog", count(now.backlogRows), "rows ready or at work"],
       ),
-      card(null, workers.length ? table(COLUMNS, workers) : none),
+      card(null, workers.length ? table(COLUMNS, workers, { key: (worker) => worker.id }) : none),
     );
   });
 }
