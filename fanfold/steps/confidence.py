@@ -46,7 +46,7 @@ def words_of(field: Any, root: Mapping[str, Any], depth: int = 0) -> list[str]:
         parts = [words_of(branch, root, depth + 1) for branch in branches]
     else:
         kinds = field["type"] if isinstance(field.get("type"), list) else [field.get("type")]
-        parts = [{"boolean": ["true", "false"], "null": ["null"]}.get(kind, []) for kind in kinds]
+        parts = [{"boolean": ["true", "false"], "null": ["null"]}.get(str(kind), []) for kind in kinds]
     return [each for part in parts for each in part] if all(parts) else []
 
 
