@@ -53,7 +53,7 @@ class Embed(Pool):
         return max(1, driver.most_embedded), driver.most_embedded_tokens
 
     async def answer_all(self, run: Run, records: Sequence[Record]) -> Sequence[Result | RowError]:
-        return await share_query(self, run, records, [record.brief[0] for record in records], self._embed)
+        return await share_query(self, run, records, self._embed)
 
     async def _embed(self, run: Run, records: Sequence[Record]) -> list[Result]:
         answer = await run.query(Request([], embed=list(map(self._text, records))), name="embed")

@@ -25,19 +25,18 @@ class PooledAsk(Pool):
     def reshape(self, shape: Shape) -> None:
         self.ask.reshape(shape)
 
-    def _request(self, record: Record) -> Brief:
-        return Brief(*self.ask.asker.request(record, self.ask.shown(record)))
-
     def brief(self, record: Record) -> Brief:
-        request = self._request(record)
-        return request if self.spec.get("dedupe") else request._replace(key=codec.digest([request.key, record.id]))
+        request, tokens = self.ask.asker.request(record, self.ask.shown(record))
+        if self.spec.get("dedupe"):
+            return Brief(request, tokens)
+        return Brief(codec.digest([request, record.id]), tokens, request if self._pack > 1 else "")
 
     async def capacity(self, run: Run) -> tuple[int, int]:
         return self._pack, MOST_PACKED_TOKENS
 
     async def answer_all(self, run: Run, records: Sequence[Record]) -> Sequence[Result | RowError]:
         if self._pack > 1:
-            return await share_query(self, run, records, [self._request(each).key for each in records], self._together)
+            return await share_query(self, run, records, self._together)
         [record] = records
         path = "" if self.ask.is_plain else f"/{self.name}"
         try:

@@ -20,6 +20,7 @@ from fanfold.steps.records import Record
 from fanfold.store.types import SHARED_ANSWERS, Progress
 
 _LOOK_UPS_AT_ONCE = 500
+_NOT_IN_A_REQUEST = frozenset({"name", "dedupe", "pack", "fallback", "reduce", "retry"})
 
 Result = dict[str, Any]
 
@@ -27,10 +28,32 @@ Result = dict[str, Any]
 class Brief(NamedTuple):
     key: str
     tokens: int
+    request: str = ""
+    """What tells equal requests, where `key` does not and they share queries."""
 
 
 Member = tuple[int, int, Brief]
 """A record, by its position and index."""
+
+
+class _Groups:
+    def __init__(self, most: int, most_tokens: int) -> None:
+        self._most, self._most_tokens = most, most_tokens
+        self._groups: list[bytes] = []
+        self._members: list[int] = []
+        self._used = 0
+
+    def add(self, position: int, index: int, brief: Brief) -> None:
+        if len(self._members) == 2 * self._most or self._used + brief.tokens > self._most_tokens:
+            self.closed()
+        self._members += (position, index)
+        self._used += brief.tokens
+
+    def closed(self) -> list[bytes]:
+        if self._members:
+            self._groups.append(codec.encode(self._members))
+        self._members, self._used = [], 0
+        return self._groups
 
 
 class AlreadyCounted(RowError):
@@ -76,6 +99,13 @@ class Pool(Pooled):
         kept = [record.id, None, result.to_json()] if isinstance(result, RowError) else [record.id, result, None]
         run.job.store.put_record(self._table, record.brief[0], codec.encode(kept), job=run.job.id, claim=run.claim)
 
+    async def cache_keys(self, run: Run, briefs: Sequence[Brief]) -> list[str]:
+        """Marked as shared, so that a job which asks for its records singly never gets such an answer."""
+        job = {key: value for key, value in self.spec["job"].items() if key not in _NOT_IN_A_REQUEST}
+        asked = codec.digest([job, self.spec.get("pack")])
+        requests = (codec.digest(["shared", asked, brief.request or brief.key]) for brief in briefs)
+        return await run.cache_keys(job["model"]["default"], requests)
+
     async def gather(self, run: Run, before: Stage, spread: Spread) -> None:
         await spread("groups", lambda: self.grouped(run, self.distinct(before)))
 
@@ -90,26 +120,22 @@ class Pool(Pooled):
                 yield position, index, Brief(*record.brief)
 
     async def grouped(self, run: Run, wanted: AsyncIterator[Member]) -> list[bytes]:
-        """Those that have no answer yet."""
+        """Those that have no answer yet. Those in the cache are kept apart, so that the others' groups are full."""
         most, most_tokens = await self.capacity(run)
-        groups: list[bytes] = []
-        members: list[int] = []
+        to_ask, cached = _Groups(most, most_tokens), _Groups(most, most_tokens)
         page: list[Member] = []
-        used = 0
 
         async def place_page() -> None:
-            nonlocal used
-            looking = (unless_lost(self._load(run, self._table, brief.key)) for _, _, brief in page)
-            kept = await asyncio.gather(*looking) if run.generation else [None] * len(page)
-            for (position, index, brief), found in zip(page, kept, strict=True):
-                if found and found[1] is not None:
-                    continue
-                if members and (len(members) == 2 * most or used + brief.tokens > most_tokens):
-                    groups.append(codec.encode(members))
-                    members.clear()
-                    used = 0
-                members.extend((position, index))
-                used += brief.tokens
+            briefs, nothing = [brief for _, _, brief in page], [None] * len(page)
+            looking = (unless_lost(self._load(run, self._table, brief.key)) for brief in briefs)
+            kept = await asyncio.gather(*looking) if run.generation else nothing
+            keys = await self.cache_keys(run, briefs) if most > 1 else []
+            with run.busy():
+                finding = (run.job.store.get_cached(run.job.id, key) for key in keys)
+                hits = await asyncio.gather(*finding) if any(keys) else nothing
+            for member, found, hit in zip(page, kept, hits, strict=True):
+                if not found or found[1] is None:
+                    (cached if hit else to_ask).add(*member)
             page.clear()
 
         async for member in wanted:
@@ -117,7 +143,7 @@ class Pool(Pooled):
             if len(page) == _LOOK_UPS_AT_ONCE:
                 await place_page()
         await place_page()
-        return [*groups, codec.encode(members)] if members else groups
+        return to_ask.closed() + cached.closed()
 
     async def work(self, run: Run, before: Stage, group: list[int]) -> Outcome:
         bundles = await before.bundles(group[::2], with_input=True)

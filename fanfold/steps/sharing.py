@@ -5,32 +5,24 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
-from fanfold.core import codec
 from fanfold.core.errors import RowError
 from fanfold.core.usage import Usage
 from fanfold.engine.run.context import Run
-from fanfold.steps.base import Step
-from fanfold.steps.pooling import Result
+from fanfold.steps.pooling import Brief, Pool, Result
 from fanfold.steps.records import Record
 
 # Half as many records would meet these all the same.
 _NOT_FROM_A_RECORD = frozenset({"server-error", "connection", "rate-limit"})
-_NOT_IN_A_REQUEST = frozenset({"name", "dedupe", "pack", "fallback", "reduce", "retry"})
 
 AskTogether = Callable[[Run, Sequence[Record]], Awaitable[Sequence[Result | None]]]
 """None for a record whose answer is missing or invalid. One record alone gets an answer, or RowError is raised."""
 
 
-async def share_query(
-    step: Step, run: Run, records: Sequence[Record], keys: Sequence[str], ask: AskTogether
-) -> list[Result | RowError]:
-    """`keys` tell equal requests. A group that fails is halved, and a missing answer is asked for alone."""
+async def share_query(step: Pool, run: Run, records: Sequence[Record], ask: AskTogether) -> list[Result | RowError]:
+    """A group that fails is halved, and a missing answer is asked for alone."""
     model = step.spec["job"]["model"]["default"]
     scopes = [step.scope(run, f"/cached/{at}", [record.origin.account]) for at, record in enumerate(records)]
-    job = {key: value for key, value in step.spec["job"].items() if key not in _NOT_IN_A_REQUEST}
-    asked = codec.digest([job, step.spec.get("pack")])
-    # Marked as shared, so that a job which asks for its records singly never gets such an answer.
-    cache_keys = await scopes[0].cache_keys(model, [codec.digest(["shared", asked, key]) for key in keys])
+    cache_keys = await step.cache_keys(run, [Brief(*record.brief) for record in records])
     first_model = (await run.driver(run.job.controls.model or model)).name
     results: dict[int, Result | RowError] = {}
 

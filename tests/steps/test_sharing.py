@@ -135,3 +135,14 @@ def test_packs_fall_back_within_a_budget_and_a_fallbacks_answers_are_not_cached_
     assert_lines_sum_to_the_bill(job, provider)
     provider.reset()
     assert {each.model for each in ask(client, range(8), spec, pack=4, cache=True).results()} == {MODEL}
+
+
+def test_new_rows_scattered_among_cached_ones_fill_their_packs(embedded, provider):
+    client = embedded.client()
+    ask(client, [n for n in range(20) if n % 4], pack=5, cache=True)
+    provider.reset()
+
+    job = ask(client, range(20), pack=5, cache=True)
+
+    assert [each.markers for each in provider.requests()] == [[marker(n) for n in range(0, 20, 4)]]
+    assert [each.output for each in job.results()] == [marker(n) for n in range(20)]
