@@ -1,6 +1,7 @@
 """A primary and its replica, behind one address or watched by Sentinels. Each can stand for a site's RedisServer."""
 
 import contextlib
+import signal
 import time
 
 import redis
@@ -71,6 +72,11 @@ class BehindOneAddress(Pair):
 
     def kill_primary(self):
         self.primary.kill()
+        self._promote()
+
+    def freeze_primary(self):
+        """As when its machine is lost: connections stay open, and nothing answers."""
+        self.primary.process.signal(signal.SIGSTOP)
         self._promote()
 
     def switch_over(self):

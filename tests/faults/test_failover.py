@@ -22,7 +22,7 @@ def stock_sentinels(folder):
     [
         (BehindOneAddress, "switch_over", 0),
         (WithSentinels, "kill_primary", 1),
-        pytest.param(BehindOneAddress, "kill_primary", 0, marks=full),
+        pytest.param(BehindOneAddress, "freeze_primary", 0, marks=full),
         pytest.param(BehindOneAddress, "kill_primary", 10, marks=full),
         pytest.param(stock_sentinels, "switch_over", 0, marks=full),
         pytest.param(stock_sentinels, "kill_primary", 10, marks=full),
