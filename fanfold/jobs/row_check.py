@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from fanfold.core.codec import UNDEFINED
 from fanfold.core.errors import InputError
 from fanfold.documents.read.rows import Row
-from fanfold.steps.fields import find_key, no_such_field
+from fanfold.steps.fields import find_key, find_value, no_such_field
 from fanfold.steps.outline import first_asking
 from fanfold.steps.pipeline import Pipeline
 
@@ -20,6 +21,7 @@ class RowCheck:
         self._shape = pipeline.shape
         self._columns: dict[str, None] = {}
         self._has_rows = False
+        self._unmet = [need for need in self._shape.needs if not need.in_every_row]
         name = first_asking(pipeline.spec).get("name")
         first: Any = next((step for step in pipeline.steps if step.name == name), None)
         self.compared = first and getattr(first, "ask", first).asker.compared
@@ -29,6 +31,7 @@ class RowCheck:
         if not fields.keys() <= self._columns.keys():
             self._columns |= dict.fromkeys(fields)
         self._has_rows = True
+        self._unmet = [need for need in self._unmet if find_value(fields, need.name) is UNDEFINED]
         for need in self._shape.needs:
             if need.in_every_row and not _has(fields, need.name):
                 raise InputError(
@@ -45,9 +48,8 @@ class RowCheck:
 
     def conclude(self) -> list[str]:
         """Once all rows are read. Gives notes."""
-        for need in self._shape.needs if self._has_rows else ():
-            if not _has(self._columns, need.name):
-                raise InputError(self._missing(need.step, need.name, [*self._columns, *need.added]))
+        for need in self._unmet if self._has_rows else ():
+            raise InputError(self._missing(need.step, need.name, [*self._columns, *need.added]))
         hiding = self._shape.ever_added.items()
         return [
             f"Warning: step '{step}' adds the field `{name}`, which hides the input's column from later steps."

@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from typing import Any, NamedTuple, Protocol
 
 from fanfold.core import codec
+from fanfold.core.codec import UNDEFINED
 from fanfold.core.errors import InputError, RowError
 from fanfold.engine.run.assignment import Assignment
 from fanfold.engine.run.context import Run
 from fanfold.engine.run.maps import StoredOutcomes
 from fanfold.engine.run.query import QueryDefaults
-from fanfold.steps.fields import find_key
+from fanfold.steps.fields import find_value
 from fanfold.steps.quotes import Quoted
 from fanfold.steps.records import Bundle, Record
 from fanfold.steps.shape import Shape
@@ -115,12 +116,10 @@ class Pooled(CrossStep):
         """On any worker."""
 
 
-def value_of(record: Record, name: str) -> Any:
-    """None for a field that this record lacks."""
-    fields = record.fields
+def value_of(record: Record, name: str, absent: Any = None) -> Any:
     try:
-        key = find_key(record.added, name) if name != "id" else name
-        key = find_key(fields, name) if key is None else key
+        value = record.id if name == "id" else find_value(record.added, name)
+        value = find_value(record.fields, name) if value is UNDEFINED else value
     except InputError as error:
         raise RowError(str(error), kind="input") from None
-    return None if key is None else fields[key]
+    return absent if value is UNDEFINED else value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -12,7 +12,7 @@ from fanfold.core.errors import InputError, RowError
 from fanfold.engine.run.context import Run
 from fanfold.prompts.elements import as_text
 from fanfold.steps.base import Step, value_of
-from fanfold.steps.fields import find_key
+from fanfold.steps.fields import find_key, ways_in
 from fanfold.steps.quotes import apart_from, by_element, under
 from fanfold.steps.records import Record
 from fanfold.steps.shape import Shape
@@ -20,22 +20,29 @@ from fanfold.steps.shape import Shape
 MOST_ELEMENTS = 10_000
 
 
+def _refuse_path(fields: Mapping[str, Any], name: str) -> None:
+    for key, _ in ways_in(fields, name) if find_key(fields, name) is None else ():
+        raise InputError(f"`explode` takes a field of the record itself, and {name} lies within {key}.")
+
+
 class Explode(Step):
     def reshape(self, shape: Shape) -> None:
         name = self.spec["explode"]
+        _refuse_path(shape.added, name)
         schema = shape.need(name)
         if (kind := schema.get("type", "array")) != "array" and "array" not in kind:
             raise InputError(f"explode: {name} is not a list. Ask for one with `output: {{fields: ..., many: true}}`.")
         key = find_key(shape.added, name) or name
         shape.added.pop(key, None)
         hidden = dict(shape.ever_added)
-        shape.add_answer(schema.get("items"), key)
+        shape.add_answer(items if isinstance(items := schema.get("items"), Mapping) else None, key)
         if key not in hidden:
             shape.ever_added.pop(key, None)
         shape.shows_input = shape.is_one_a_row = False
 
     async def apply(self, run: Run, record: Record) -> Sequence[Record]:
         name = self.spec["explode"]
+        _refuse_path(record.fields, name)
         elements = value_of(record, name)
         if isinstance(elements, str) and elements.lstrip().startswith("["):
             # A table's cell holds a list as JSON.

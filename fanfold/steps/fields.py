@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from fanfold.core.codec import UNDEFINED
 from fanfold.core.errors import InputError, suggest
 from fanfold.core.sources import Source
 
@@ -25,6 +26,21 @@ def find_key(fields: Mapping[str, Any], name: str) -> str | None:
     if len(matches) > 1:
         raise InputError(f"'{name}' could be the field '{matches[0]}' or '{matches[1]}'. Spell it as one of them.")
     return matches[0] if matches else None
+
+
+def ways_in(fields: Mapping[str, Any], name: str) -> Iterator[tuple[str, str]]:
+    """Each field that a name with dots may lead into, with the rest of the name. A field's own name may have dots."""
+    for at, character in enumerate(name):
+        if character == "." and (key := find_key(fields, name[:at])) is not None:
+            yield key, name[at + 1 :]
+
+
+def find_value(fields: Mapping[str, Any], name: str) -> Any:
+    """Of a field, or of a path such as `user.plan`. UNDEFINED if there is none."""
+    if (key := find_key(fields, name)) is not None:
+        return fields[key]
+    inner = (find_value(fields[key], rest) for key, rest in ways_in(fields, name) if isinstance(fields[key], Mapping))
+    return next((value for value in inner if value is not UNDEFINED), UNDEFINED)
 
 
 def no_such_field(fields: Iterable[str], name: str) -> str:

@@ -61,10 +61,12 @@ class _Table:
                 look_up = functools.partial(self._look_up, [text for text, _ in waiting])
                 [found] = await asyncio.gather(in_thread(look_up), return_exceptions=True)
                 for at, (_, future) in enumerate(waiting):
-                    if not future.done():
-                        future.set_exception(found) if isinstance(found, BaseException) else future.set_result(
-                            found[at]
-                        )
+                    if future.done():
+                        continue
+                    if isinstance(found, BaseException):
+                        future.set_exception(found)
+                    else:
+                        future.set_result(found[at])
         finally:
             self._looking = None
 

@@ -14,7 +14,6 @@ from fanfold.engine.run import registry
 from fanfold.engine.run.context import Run
 from fanfold.prompts.elements import Element, as_text
 from fanfold.steps.base import CrossStep, Stage, value_of
-from fanfold.steps.fields import find_key
 from fanfold.steps.records import Origin, Record
 from fanfold.steps.shape import Shape
 from fanfold.workflows.job_setup import job_setup
@@ -88,9 +87,9 @@ class Reduce(CrossStep):
         """None if it is not known, as for a record that failed before the step which gives it."""
         if self.by is None:
             return ""
-        if record.failure and find_key(record.fields, self.by) is None:
-            return None
-        value = to_json_value(value_of(record, self.by))
+        if (value := value_of(record, self.by, codec.UNDEFINED)) is codec.UNDEFINED:
+            return None if record.failure else ""
+        value = to_json_value(value)
         return "" if value is None else value
 
     def brief(self, record: Record) -> list[Any]:

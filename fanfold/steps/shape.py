@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fanfold.core.errors import InputError
+from fanfold.core.errors import InputError, suggest
 from fanfold.core.sources import Source
-from fanfold.steps.fields import find_key, no_such_field
+from fanfold.steps.fields import find_key, no_such_field, ways_in
 
 Schema = Mapping[str, Any]
+_SINGLE_VALUES = ("string", "number", "integer", "boolean")
 
 
 class Need(NamedTuple):
@@ -19,6 +20,7 @@ class Need(NamedTuple):
     step: str
     name: str
     in_every_row: bool
+    """So it is for a template, whose dots may also lead to a function or into a list."""
     added: list[str]
     """What the steps before have added, for the message."""
 
@@ -51,6 +53,8 @@ class Shape:
         """Gives what is known of the field's values. Raises InputError if nothing can give it."""
         if (key := find_key(self.added, name)) is not None:
             return self.added[key]
+        for key, rest in ways_in(self.added, name):
+            return _inside(self.added[key], key, rest)
         if not self.is_open and name.strip().casefold() != "id":
             if not self.has_input:
                 problem = no_such_field(self.added, name).replace("the row", "a record")
@@ -74,13 +78,31 @@ class Shape:
 
     def add_answer(self, schema: Schema | None, name: str) -> None:
         """The keys of an object, and anything else under `name`. None stands for an answer of any form."""
-        if schema and (properties := schema.get("properties")):
+        if schema and (properties := _properties(schema)):
             self.add(properties)
             self.is_open |= bool(schema.get("additionalProperties"))
         elif schema is not None and (schema.get("type", "object") != "object" or "enum" in schema):
             self.add({name: schema})
         else:
             self.is_open = True
+
+
+def _properties(schema: Schema) -> dict[str, Schema]:
+    # `true` is a schema too.
+    return {name: each if isinstance(each, Mapping) else {} for name, each in schema.get("properties", {}).items()}
+
+
+def _inside(schema: Schema, outer: str, name: str) -> Schema:
+    properties = _properties(schema)
+    if (key := find_key(properties, name)) is not None:
+        return properties[key]
+    for key, rest in ways_in(properties, name):
+        return _inside(properties[key], f"{outer}.{key}", rest)
+    if schema.get("type") == "array":
+        raise InputError(f"{outer} is a list, so it has no field '{name}'. Explode it first.")
+    if (properties and not schema.get("additionalProperties")) or schema.get("type") in _SINGLE_VALUES:
+        raise InputError(f"{outer} has no field '{name}'.{suggest(name, properties)}")
+    return {}
 
 
 def choices_of(schema: Schema) -> list[Any] | None:

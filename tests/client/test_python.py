@@ -65,7 +65,7 @@ def test_a_table_has_the_index_of_the_frame(embedded, index, options):
 def test_a_table_says_that_rows_have_yet_to_end(embedded, provider):
     provider.hold()
     handle = embedded.client().submit(JOB, ["a", "b"])
-    with pytest.warns(UserWarning, match="0 of 2. Call wait"):
+    with pytest.warns(UserWarning, match="0 of its 2 rows had ended. Call wait"):
         assert handle.table().empty
     provider.release()
 

@@ -279,7 +279,14 @@ def test_check_shows_each_steps_prompt_and_estimate_counts_them(embedded, provid
 ASK = TICKETS[0]
 TYPED = {"prompt": "Ask.", "output": {"fields": {"stars": {"type": "integer", "optional": True}, "due": "date"}}}
 LISTING = {"name": "parts", "prompt": "List.", "output": {"fields": ["part"], "many": True}}
+WHO = {"type": "object", "properties": {"plan": {"enum": ["free", "pro"]}, "tags": {"type": "array"}}}
+NESTED = {"prompt": "Nest.", "output": {"schema": {"type": "object", "properties": {"who": WHO}}}}
 MISTAKES = [
+    ([NESTED, {"where": {"who.pln": "pro"}}], "who has no field 'pln'. Did you mean 'plan'"),
+    ([NESTED, {"where": {"who.plan": "gold"}}], "it is never 'gold'"),
+    ([NESTED, {"explode": "who.tags"}], "who.tags lies within who"),
+    ([LISTING, {"reduce": {"by": "parts.part", "prompt": "Merge."}}], "parts is a list.*Explode it first"),
+    ([{"where": {"text.length": 3}}], "names the field 'text.length'"),
     ([TYPED, {"where": {"stars": ">3"}}], "where.stars: it is a number, and so never '>3'. To compare, write"),
     ([TYPED, {"where": {"stars": {"above": "2025-01-01"}}}], "where.stars: .* is not a date"),
     ([TYPED, {"where": {"due": {"not": {"below": 2025}}}}], "where.due: .* is not a number"),
@@ -347,6 +354,7 @@ def test_a_hidden_column_is_not_sent(embedded, provider):
     assert ("kept" in sent[1], "[city]" in sent[1], "Oslo" in sent[1]) == (True, True, False)
 
 
+LOOSE = {"type": "object", "properties": {"a": True, "c": {"type": "array", "items": True}}}
 CUTTING = {"workflow": "concat", "prompt": "Translate."}
 
 
@@ -358,6 +366,7 @@ CUTTING = {"workflow": "concat", "prompt": "Translate."}
         ([ASK, {"prompt": "Again.", "output": {"fields": ["product"]}}], "replaces `product`"),
         ([ASK, {"where": {"text": ">= 3"}}], "looks for the very text '>= 3'"),
         ([ASK, TICKETS[1], CUTTING], None),
+        ([{"prompt": "Ask.", "output": {"schema": LOOSE}}, {"where": {"a": 1, "a.b": 1}}, {"explode": "c"}], None),
         ([*TICKETS[:2], {"reduce": {"by": "kind", "prompt": "Merge.", "output": KIND}}], None),
         ([TYPED, {"where": {"stars": [None, "3", 4], "due": {"above": "2025-01-01"}}}], None),
     ],
@@ -438,3 +447,14 @@ def test_a_column_is_called_unsent_if_a_prompt_that_gets_the_input_leaves_it_out
     notes = run(embedded.client(), steps, [{"text": "a", "name": "a"}]).notes
 
     assert any("and not: name." in note for note in notes) == is_told
+
+
+def test_a_name_with_dots_leads_into_a_field_of_the_input_or_of_an_answer(embedded, provider):
+    provider.configure(rules=[{"contains": "Nest.", "json": {"who": {"plan": "pro", "tags": []}}}])
+    rows = [{"text": "-", "user": {"Seats": n, "about": {"land": "no", "mark": marker(n)}}, "v.1": 1} for n in range(3)]
+    keeping = {"where": {"user.seats": {"above": 0}, "who.plan": "pro", "v.1": 1}}
+    merging = {"reduce": {"by": "user.about.land", "fields": ["user.about.mark"], "prompt": "Merge."}}
+
+    job = run(embedded.client(), [NESTED, keeping, merging], [*rows, {"text": "-", "user": None}])
+
+    assert [(each.id, each.output) for each in job.results()] == [("no", f"{marker(1)} {marker(2)}")]
