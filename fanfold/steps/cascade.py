@@ -58,7 +58,7 @@ class Cascade(PooledAsk):
     # In the closing row
 
     async def gather(self, run: Run, before: Stage, spread: Spread) -> None:
-        report = await self._load(run, CASCADES, self.name)
+        report = await unless_lost(self._load(run, CASCADES, self.name))
         if report and report["generation"] == run.generation:
             await spread("groups", lambda: self._plan_the_rest(run, before, report))
             return
