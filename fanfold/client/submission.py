@@ -17,8 +17,6 @@ from fanfold.steps.outline import Outline
 from fanfold.store.types import NO_BUDGET
 
 DEFAULT_MAX_FAILURE_RATE = 0.5
-# Even with an object store, a step that shares queries holds each record's answer in the store until the job ends.
-_BYTES_PER_SHARED_ANSWER = 400
 _LOST = "The store lost the job while its rows were being staged. Submit it again."
 
 
@@ -53,10 +51,10 @@ class Submission:
     async def _stage(self) -> None:
         draft, store, size, room = self.draft, self._store, 0, None
         await store.create_job(draft.id, draft.name, draft.plan.encode())
-        per_row = _BYTES_PER_SHARED_ANSWER * Outline.of(draft.plan.shared).last_row_stage if store.has_objects else 0
+        batched, sharing_steps = bool(draft.options.batch), Outline.of(draft.plan.shared).last_row_stage
         async for page in draft.pages():
             first = draft.total - len(page)
-            size += store.memory_for(page) + per_row * len(page)
+            size += store.memory_for(page, batched=batched, sharing_steps=sharing_steps)
             if not first:
                 room = await self._client._room_for(size)
             if room is not None and size > room:

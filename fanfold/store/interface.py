@@ -43,7 +43,7 @@ TALLY_NUMBERS = 12
 CLAIM_BYTES = 16 * 2**20
 _MORE_ROUNDS = 2
 # Redis's bookkeeping for a row, its usage, and an answer of a few hundred characters.
-_BYTES_PER_ROW = 700
+BYTES_PER_ROW = 700
 
 
 def _pairs(flat: Sequence[Any]) -> dict[str, Any]:
@@ -99,9 +99,9 @@ class Store(GroupCommitter):
         """0 if the store has none."""
         return 0
 
-    def memory_for(self, rows: Sequence[bytes]) -> int:
-        """The bytes of `room` that a page of a job's rows will take."""
-        return sum(map(len, rows)) + _BYTES_PER_ROW * len(rows)
+    def memory_for(self, rows: Sequence[bytes], *, batched: bool, sharing_steps: int) -> int:
+        """The bytes of `room` that a page of a job's rows will take, at the most."""
+        return sum(map(len, rows)) + BYTES_PER_ROW * len(rows)
 
     async def room(self) -> int | None:
         """The bytes that a new job may take, if the store lives in memory."""

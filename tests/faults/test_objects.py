@@ -194,6 +194,9 @@ def test_a_job_too_large_for_redis_fits_with_an_object_store(tmp_path, provider)
         arguments = "run", site.job(), write_rows(site, 100, 200_000), "--json"
         assert "FANFOLD_BLOB_URL" in site.fanfold(*arguments, expect=2).stderr
         site.set(blob_url=Folder(tmp_path / "objects").path)
+        many = site.rows(20_000, "many.jsonl")
+        for job in (site.job("shared.json", dedupe=True), many), (site.job(), many, "--batch"):
+            assert "can be spared" in site.fanfold("run", *job, expect=2).stderr
         site.worker()
         assert site.fanfold(*arguments).json["rows"]["ok"] == 100
 

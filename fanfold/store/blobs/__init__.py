@@ -22,7 +22,7 @@ from fanfold.store.blobs.packing import PAGE_ROWS, UNPACKED, Packer
 from fanfold.store.blobs.sweeping import GRACE_SECONDS, Sweeper
 from fanfold.store.blobs.writes import VALUES, Writes
 from fanfold.store.commits import ObjectsAway
-from fanfold.store.interface import Store, as_loaded
+from fanfold.store.interface import BYTES_PER_ROW, Store, as_loaded
 from fanfold.store.types import CLOSING_ROW, KEPT_ANSWERS, OBJECT_JOBS
 
 Backend = TypeVar("Backend", bound=Store)
@@ -31,6 +31,7 @@ _CACHE_SHARE_OF_MEMORY = 0.25
 _TENDING_SECONDS = 30.0
 # What the store keeps for a page of inputs and one of outcomes, and for each of their blocks.
 _BYTES_PER_PAGE, _BYTES_PER_BLOCK = 600, 16
+_BYTES_PER_ENTRY, _BYTES_PER_SHARED_ANSWER = 100, 400
 
 log = logging.getLogger("fanfold")
 
@@ -57,7 +58,7 @@ class _WithObjects(Store):
         self._most_cached = math.inf
         self._upkeep: asyncio.Task[None] | None = None
 
-    def _submit(self, operation: str, /, **arguments: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+    def _submit(self, operation: str, /, **arguments: Any) -> asyncio.Future[Any]:
         if operation in VALUES:
             self._note(operation, arguments)
             value = arguments[VALUES[operation][0]]
@@ -114,10 +115,13 @@ class _WithObjects(Store):
         limit = await self.memory_limit()
         self._most_cached = int(limit * _CACHE_SHARE_OF_MEMORY) if limit else math.inf
 
-    def memory_for(self, rows: Sequence[bytes]) -> int:
+    def memory_for(self, rows: Sequence[bytes], *, batched: bool, sharing_steps: int) -> int:
+        # A shared answer stays until its job ends, and each request of a provider batch until it is answered.
+        held = _BYTES_PER_SHARED_ANSWER * sharing_steps * len(rows)
+        held += sum(min(len(row), LARGE_BYTES) + BYTES_PER_ROW for row in rows) if batched else 0
         if (size := sum(map(len, rows))) < LARGE_BYTES:
-            return super().memory_for(rows)
-        return _BYTES_PER_PAGE + len(rows) + _BYTES_PER_BLOCK * min(len(rows), 1 + size // BLOCK_BYTES)
+            return held + size + _BYTES_PER_ENTRY * len(rows)
+        return held + _BYTES_PER_PAGE + len(rows) + _BYTES_PER_BLOCK * min(len(rows), 1 + size // BLOCK_BYTES)
 
     async def create_job(self, job: str, name: str, spec: bytes) -> None:
         await self._objects.stay_bound()

@@ -78,7 +78,7 @@ class Bucket:
                     # Unlike a thread, this can be abandoned when the object store hangs.
                     calling = getattr(system, f"_{method}")(path, *body, **options)
                     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(calling, system.loop))
-                function = _write_for_good if self.is_local and method == "pipe_file" else getattr(system, method)
+                function: Any = _write_for_good if self.is_local and method == "pipe_file" else getattr(system, method)
                 return await asyncio.to_thread(function, path, *body, **options)
         except Exception as error:  # noqa: BLE001 - each file system has errors of its own
             raise self._translated(error) from None

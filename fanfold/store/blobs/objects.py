@@ -94,10 +94,10 @@ class Objects:
         self.bucket = bucket
         self._store = store
         self._folder = ""
-        self._kept: OrderedDict[Block, Sequence[Any]] = OrderedDict()
+        self._kept: OrderedDict[Block, list[Any]] = OrderedDict()
         self._kept_bytes = 0
         self._sizes: dict[Block, int] = {}
-        self._reading: dict[Block, asyncio.Task[Sequence[Any] | str]] = {}
+        self._reading: dict[Block, asyncio.Task[list[Any] | str]] = {}
         self._watching: asyncio.Task[None] | None = None
 
     # Which object store
@@ -195,7 +195,7 @@ class Objects:
             raise
         return Page(name, blocks)
 
-    async def read(self, block: Block, *, waits: bool = True) -> Sequence[Any] | str:
+    async def read(self, block: Block, *, waits: bool = True) -> list[Any] | str:
         """A block's values, or why they are lost. A process that runs jobs `waits` out an outage."""
         while block not in self._kept:
             if block not in self._reading:
@@ -212,7 +212,7 @@ class Objects:
         self._kept.move_to_end(block)
         return self._kept[block]
 
-    async def _read(self, block: Block) -> Sequence[Any] | str:
+    async def _read(self, block: Block) -> list[Any] | str:
         try:
             body = await self.bucket.read(f"{await self.folder()}/{block.name}", block.offset, block.length)
         except Refused:
