@@ -20,7 +20,7 @@ def _measure(provider, count):
             job = site.client().submit(site.job(), site.rows(count))
             provider.wait_for(held=count)
             provider.release()
-            if job.wait().rows.ok != count:
+            if job.wait(300).rows.ok != count:
                 raise worker.failure("failed a row")
         return {"largestProcessMb": worker.peak_mb, "leasesLost": worker.stderr.read_text().count("lost its lease")}
 
