@@ -102,9 +102,9 @@ class Objects:
 
     # Which object store
 
-    async def folder(self) -> str:
+    async def folder(self, *, afresh: bool = False) -> str:
         """The store's own, so that two stores with one URL do not sweep each other's objects."""
-        if not self._folder and (bound := await self._store.get_record(*BINDING)):
+        if (afresh or not self._folder) and (bound := await self._store.get_record(*BINDING)):
             self._folder = codec.decode(bound)[0]
         return self._folder
 
@@ -142,10 +142,8 @@ class Objects:
 
     async def _check(self) -> None:
         """A folder that is not mounted, or the wrong bucket, must not pass for lost objects."""
-        if bound := await self._store.get_record(*BINDING):
-            self._folder = codec.decode(bound)[0]
         try:
-            await self.bucket.read(f"{self._folder}/marker")
+            await self.bucket.read(f"{await self.folder(afresh=True)}/marker")
         except Missing:
             raise ObjectsAway(f"The object store at {self.bucket.place} does not show this store's objects.") from None
 
@@ -186,7 +184,8 @@ class Objects:
                 blocks.append((stop - start, len(part), zlib.crc32(part)))
                 start, size = stop, 0
         try:
-            folder = await self.folder()
+            # A Redis that has lost its first writes is bound anew, to another folder.
+            folder = await self.folder(afresh=True)
             if self.bucket.is_local:
                 await self._check()
             await self.bucket.write(f"{folder}/{name}", b"".join(parts))
