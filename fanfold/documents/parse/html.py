@@ -104,7 +104,7 @@ def _show_fields(page: BeautifulSoup) -> None:
         elif kind not in ("hidden", "password", "submit", "reset", "button", "image") and field.get("value"):
             field.replace_with(f" {field['value']} ")
     for gauge in page.select("progress[value], meter[value]"):
-        gauge.replace_with(f" {gauge['value']} of {gauge.get('max', 1)} ")
+        gauge.replace_with(f" {gauge['value']} of {gauge.get('max', '1')} ")
     for field in page.select("[role=checkbox], [role=radio], [role=switch]"):
         if field.has_attr("aria-checked") and not re.search("[☐☒]", field.get_text()):
             field.insert(0, f" {marks.box(field['aria-checked'] == 'true')} ")
