@@ -52,9 +52,10 @@ async def _place(text, quotes):
 
     searching, stall = asyncio.ensure_future(in_thread(search)), 0.0
     while not searching.done():
-        before = time.perf_counter()
+        # By the process's own CPU, so that waiting for a busy machine's cores does not count.
+        before = time.process_time()
         await asyncio.sleep(0.001)
-        stall = max(stall, time.perf_counter() - before)
+        stall = max(stall, time.process_time() - before)
     found, seconds = searching.result()
     if wrong := sum((each and each.match) != match for each, match in zip(found, quotes.values(), strict=True)):
         raise BenchmarkFailed(f"{wrong} of {QUOTES} quotes were judged wrongly.")
