@@ -73,6 +73,10 @@ class Reduce(CrossStep):
 
     def reshape(self, shape: Shape) -> None:
         group = {self.by: shape.need(self.by)} if self.by else {}
+        if self.by == "id" and shape.has_input and not shape.shows_input:
+            shape.warn(
+                "makes a group of each element, since `explode` gives each an id of its own. Name another field."
+            )
         for name in self.spec.get("fields", ()):
             if shape.need(name).get("items") == {"type": "number"} and name.strip().casefold() == "embedding":
                 raise InputError("reduce.fields: an embedding is never sent to a model.")

@@ -365,6 +365,7 @@ CUTTING = {"workflow": "concat", "prompt": "Translate."}
         ([LISTING, {"explode": "parts"}, CUTTING], "whole `text` again for each element"),
         ([ASK, {"prompt": "Again.", "output": {"fields": ["product"]}}], "replaces `product`"),
         ([ASK, {"where": {"text": ">= 3"}}], "looks for the very text '>= 3'"),
+        ([LISTING, {"explode": "parts"}, {"reduce": {"by": "id", "prompt": "Merge."}}], "a group of each element"),
         ([ASK, TICKETS[1], CUTTING], None),
         ([{"prompt": "Ask.", "output": {"schema": LOOSE}}, {"where": {"a": 1, "a.b": 1}}, {"explode": "c"}], None),
         ([*TICKETS[:2], {"reduce": {"by": "kind", "prompt": "Merge.", "output": KIND}}], None),
