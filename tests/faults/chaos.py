@@ -240,7 +240,7 @@ class Chaos(Faults):
             job.check_books(self._provider)
             job.check_rows()
         for worker in self._site.workers:
-            assert "Traceback" not in worker.stderr, str(worker)
+            assert "Traceback" not in worker.stderr, worker.stderr[worker.stderr.index("Traceback") - 500 :][:6000]
         assert all(worker.returncode is None for worker in self._workers)
         bill, statuses = self._provider.bill(), [job.handle.status() for job in self._jobs]
         unknown = sum(status.unknown_attempts for status in statuses)
