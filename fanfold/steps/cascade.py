@@ -50,7 +50,8 @@ class Cascade(PooledAsk):
         self._model: str = keys["model"]
         self._promise = Promise(keys["agreement"], keys["confidence"])
         self._choices = choices_of(ask.asker.setup.prompt().fixed_schema)
-        self._bounds: dict[int, int] = {}
+        self._bounds: dict[tuple[int, int], int] = {}
+        """By generation, and by the store's losses, after which a bound is worked out again."""
 
     def _words(self, result: Result) -> list[str]:
         return chosen(self._choices, to_json_value(result["data"]))
@@ -200,8 +201,8 @@ class Cascade(PooledAsk):
         return self._words(result)
 
     async def answer_of(self, run: Run, key: str) -> Any:
-        if run.generation not in self._bounds:
-            self._bounds[run.generation] = (await self._load(run, CASCADES, self.name))["bound"]
+        if (plan := (run.generation, run.job.store.losses)) not in self._bounds:
+            self._bounds[plan] = (await self._load(run, CASCADES, self.name))["bound"]
         own, draft = await asyncio.gather(super().answer_of(run, key), self._load(run, self._drafts_table, key))
-        stands = draft and draft[2][0] < self._bounds[run.generation] and not (own and own[1] is not None)
+        stands = draft and draft[2][0] < self._bounds[plan] and not (own and own[1] is not None)
         return [*draft[:2], None] if stands else own

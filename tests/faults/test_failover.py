@@ -6,8 +6,8 @@ import pytest
 
 from tests.faults.chaos_jobs import CALL_USAGE, Job
 from tests.faults.replicated import BehindOneAddress, WithSentinels, await_heartbeats
-from tests.faults.support import submit
-from tests.harness import Site, eventually
+from tests.faults.support import PLUGINS, submit
+from tests.harness import MODEL, Site, eventually, marker
 
 SLOTS, LEASE = 8, 10
 full = pytest.mark.full
@@ -83,3 +83,20 @@ def test_a_worker_that_stops_says_what_its_replica_lacks(tmp_path, provider):
         pair.hold_replica()
         submit(client, range(3, 8)).wait()
         assert "A replica lacks the last 5 calls" in worker.signal().wait(0).stderr
+
+
+def test_a_row_that_stumbles_over_what_redis_has_lost_runs_again_and_reports_nothing(tmp_path, provider):
+    with BehindOneAddress(tmp_path) as pair, Site(tmp_path, provider, pair, plugins=PLUGINS / "noting.py") as site:
+        worker = site.worker()
+        provider.hold()
+        job = site.client().submit({"model": MODEL, "workflow": "noting"}, [{"text": marker(1)}])
+        provider.wait_for(held=1)
+        pair.catch_up()
+        pair.hold_replica()
+        provider.release()
+        worker.wait_for("noted")
+
+        pair.kill_primary()
+
+        assert job.wait().rows.ok == 1
+        assert "Traceback" not in worker.stderr

@@ -424,6 +424,17 @@ class Run:
             row.leave()
         await self._park()
 
+    async def _check_claim(self) -> None:
+        """Hand the row back if its claim is lost. What it has read may then be missing for no fault of its own."""
+        store, claim = self._row.job.store, self._row.claim
+
+        async def write_nothing() -> None:
+            if not await store.put_rows(claim.job, 0, [], claim):
+                raise HandBack
+
+        if store.on_cluster:
+            await self._or_hand_back(write_nothing())
+
     async def _park(self) -> NoReturn:
         row, holds = self._row, _holds.get()
         # The steps that this is inside cannot end before it does, so they must not keep the row running.

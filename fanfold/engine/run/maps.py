@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, Protocol
 
 from fanfold.core import codec, exact
-from fanfold.core.errors import MissingPlugin
+from fanfold.core.errors import FanfoldError, MissingPlugin
 from fanfold.core.usage import Usage
 from fanfold.engine.host.job import HandBack
 from fanfold.engine.host.outcome import Outcome, as_row_error, id_of
@@ -25,6 +25,8 @@ class _Scope(Protocol):
     usage: Usage
     model: str
 
+    async def _check_claim(self) -> None: ...
+
 
 async def run_to_outcome(run: _Scope, function: Function, row: Any, shared: Any) -> Outcome:
     row_id = id_of(row)
@@ -33,6 +35,8 @@ async def run_to_outcome(run: _Scope, function: Function, row: Any, shared: Any)
     except Exception as error:
         if isinstance(error, MissingPlugin):
             raise
+        if not isinstance(error, FanfoldError):
+            await run._check_claim()
         return Outcome(row_id, error=as_row_error(error), usage=run.usage)
     # A workflow of fanfold's own may fail and still have a value.
     return value if type(value) is Outcome else Outcome(row_id, value, usage=run.usage, model=run.model)
