@@ -40,6 +40,8 @@ class Batch(Stored):
     done: int = 0
     polled: float = 0.0
     cancelled: bool = False
+    behind: int = 0
+    """The job's own requests that were in the queue when it was sent. They may end before its refusal is seen."""
 
     @property
     def claim(self) -> Claim:
@@ -71,8 +73,8 @@ class QueueRoom(Stored):
     @staticmethod
     def after_refusal(refused: Batch, others: list[Batch]) -> QueueRoom:
         """If the job's own batches fill the queue, that is its size. Else the batch may be too large."""
-        if queued := _queued(others):
-            return QueueRoom(queued, _BATCHES_BETWEEN_TRIALS)
+        if own := max(queued(others), refused.behind):
+            return QueueRoom(own, _BATCHES_BETWEEN_TRIALS)
         return QueueRoom(max(1, refused.size // 2), was_shut=refused.size == 1)
 
     def after_ending(self, batches: list[Batch]) -> QueueRoom:
@@ -81,10 +83,10 @@ class QueueRoom(Stored):
 
     def grown(self, batches: list[Batch]) -> QueueRoom:
         """More room, if the provider has accepted all that was thought to fit."""
-        if self.patience or _queued(batches) < self.requests:
+        if self.patience or queued(batches) < self.requests:
             return self
         return QueueRoom(sys.maxsize if self.was_shut else 2 * self.requests)
 
 
-def _queued(batches: list[Batch]) -> int:
+def queued(batches: list[Batch]) -> int:
     return sum(batch.size for batch in batches if batch.status not in _NOT_YET_ACCEPTED)

@@ -21,7 +21,7 @@ from fanfold.core import codec
 from fanfold.core.errors import DriverError, InputError, RowError
 from fanfold.core.messages import Reply, Request
 from fanfold.drivers.base import Driver
-from fanfold.engine.attempts.batches import Batch, Item, QueueRoom, open_batches
+from fanfold.engine.attempts.batches import Batch, Item, QueueRoom, open_batches, queued
 from fanfold.engine.attempts.billing import NOT_SENT, reservation, settle
 from fanfold.engine.attempts.servers import PATIENCE_IF_NEVER_HEARD
 from fanfold.engine.host.duties import Duty, turn
@@ -203,7 +203,8 @@ class Courier:
     async def _send(self, record: JobRecord, model: str, group: list[tuple[Item, bytes]]) -> bool:
         """Gives whether the whole group went."""
         store, (_, api) = self._store, self._api(record.id, model)
-        batch = await self._save(Batch(secrets.token_hex(8), record.id, model, time.time()))
+        behind = queued([each for each in await self._batches(record.id) if each.model == model])
+        batch = await self._save(Batch(secrets.token_hex(8), record.id, model, time.time(), behind=behind))
         await store.put_record(_ITEMS, batch.tag, codec.encode([item for item, _ in group]), job=record.id)
         admitted = []
         for start in range(0, len(group), _PAGE):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fanfold.engine.attempts.batches import Batch, QueueRoom
 from tests.harness import marker, read_lines
 
 QUEUES = pytest.mark.parametrize(
@@ -53,3 +54,8 @@ def test_batches_grow_when_a_crowded_queue_empties_even_if_each_ends_at_once(emb
     sizes = sizes_once_done(embedded, provider, run)
     assert sizes[0] == 12
     assert len(sizes) <= 10
+
+
+def test_a_refusal_that_is_seen_after_the_jobs_own_batch_has_ended_halves_nothing():
+    refused = Batch("tag", "job", "openai/test", 0, size=100, behind=100)
+    assert QueueRoom.after_refusal(refused, others=[]).requests == 100
