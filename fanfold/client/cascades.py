@@ -23,7 +23,7 @@ def cascade_report(saved: Mapping[str, Any], own: Tally, drafts: Tally) -> dict[
                 {"field": field or None, "class": word, "sampled": len(theirs), "agreed": theirs.count(word)}
             )
             overstated = (sum(draft[at] == word for draft, _ in sample) - len(theirs)) / (len(sample) or 1)
-            share = min(drafted / records, drafted / records - overstated)
+            share = drafted / records - overstated
             if share < max(_RARE, 1 - saved["agreement"]) and (word != "null" or drafted or theirs):
                 rare.append(class_name(classes[-1]))
     warnings = []
