@@ -50,5 +50,6 @@ def _is_news(record: logging.LogRecord) -> bool:
     if not record.name.startswith(("celery", "kombu")):
         return True
     error = record.exc_info and record.exc_info[0]
-    about_redis = error and (error.__module__.startswith(("redis", "kombu")) or issubclass(error, OSError))
+    # Billiard's error is that of reconnecting often, as to a demoted primary.
+    about_redis = error and (error.__module__.startswith(("redis", "kombu", "billiard")) or issubclass(error, OSError))
     return record.levelno >= logging.ERROR and bool(error) and not about_redis

@@ -84,6 +84,14 @@ class BehindOneAddress(Pair):
         self._promote()
         self.replica.client.replicaof("127.0.0.1", self._link.port)
 
+    def switch_over_slowly(self):
+        """The address goes on leading to the demoted primary for a while."""
+        old = self.primary
+        self.switch_over()
+        self.address.server = old
+        time.sleep(3)
+        self.address.server = self.primary
+
     def mend(self):
         if self.replica.process.returncode is not None:
             self.replica.config["replicaof"] = f"127.0.0.1 {self._link.port}"

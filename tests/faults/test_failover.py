@@ -73,6 +73,20 @@ def test_jobs_end_whole_with_an_exact_bill_through_a_failover(tmp_path, provider
         assert not any("Traceback" in process.stderr for process in (*workers, waiting))
 
 
+@full
+def test_an_idle_worker_quietly_waits_out_an_address_that_lags_behind_the_failover(tmp_path, provider):
+    with BehindOneAddress(tmp_path) as pair, Site(tmp_path, provider, pair) as site:
+        worker, client = site.worker(), site.client()
+        submit(client, 1).wait()
+        pair.catch_up()
+
+        pair.switch_over_slowly()
+
+        assert submit(client, [1, 2]).wait().rows.ok == 2
+        assert "it is a replica" in worker.stderr
+        assert "Traceback" not in worker.stderr
+
+
 def test_a_worker_that_stops_says_what_its_replica_lacks(tmp_path, provider):
     with WithSentinels(tmp_path) as pair, Site(tmp_path, provider, pair) as site:
         worker, client = site.worker(), site.client()
