@@ -221,8 +221,8 @@ class Results:
         if self.has_input and positions[-1] - positions[0] < _PAGE_ROWS:
             page = await self.store.tallies(self.job.id, positions[0], positions[-1] + 1)
             return [page[position - positions[0]] for position in positions]
-        accounts = positions if self.has_input else [part.bundle and part.bundle.origin.account for part in parts]
-        return await asyncio.gather(*map(self._tally, accounts))
+        groups = [part.bundle.origin.account if part.bundle else None for part in parts]
+        return await asyncio.gather(*map(self._tally, positions if self.has_input else groups))
 
     async def _tally(self, account: int | None) -> Tally:
         return Tally() if account is None else (await self.store.tallies(self.job.id, account, account + 1))[0]

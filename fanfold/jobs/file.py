@@ -251,7 +251,8 @@ def _problem(problem: Any) -> str:
         return _unknown_key(problem["loc"])
     place = _place(problem["loc"])
     if problem["type"] == "missing":
-        return f"`{place}` is missing." + " It goes under `reduce`." * (problem["loc"][-2:] == ("reduce", "prompt"))
+        advice = " It goes under `reduce`." if problem["loc"][-2:] == ("reduce", "prompt") else ""
+        return f"`{place}` is missing.{advice}"
     if problem["type"] == "model_type":
         return f"{place}: this must be a mapping. Its keys are {', '.join(_keys_at(problem['loc']))}."
     if problem["type"] == "too_short":

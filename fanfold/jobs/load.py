@@ -53,7 +53,7 @@ def load_job(
         raise InputError("A job that is sent to a server must be the job itself, and not a path.")
     if path and path.suffix.lower() != ".json" and format_of(path.name):
         raise InputError(f"{path}: this is an input, not a job file. Give the job file (YAML or JSON) first.")
-    data = load_data(path) if path else source
+    data: Any = load_data(path) if path else source
     load_graph = partial(_load_graph, settings=settings, on_cluster=on_cluster, confined=confined)
     if isinstance(data, Mapping) and ("nodes" in data or data.get("workflow") == "graph"):
         if returns is not None:
