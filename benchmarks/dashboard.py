@@ -55,16 +55,22 @@ def _measure(server, provider, name, rows, repeats):
         pass
     if job["rows"]["ok"] != rows:
         raise BenchmarkFailed(f"The job to be searched did not succeed: {job}")
+    small = _upload(server, 20, {**JOB, "model": "echo"})
+    server.finish(small)
     with chromium() as browser:
-        opening = partial(_open, browser, f"{server.url}/#/jobs/{job_id}")
+        opening = partial(_open, browser.new_page(), server.url)
         cases = {
-            "Its first page": partial(opening, "", "T0000000"),
-            "Its last page": partial(opening, f"?start={max(0, rows - 20)}", last),
-            f"First matches of a word in one row of {RARE:,}": partial(opening, "?search=zebra", f"T{RARE - 1:07}"),
-            "The last row, found by its id": partial(opening, f"?search={last}", last),
+            "The page of a job of 20 rows": partial(opening, small, "T0000000"),
+            "Its first page": partial(opening, job_id, "T0000000"),
+            "Its last page": partial(opening, f"{job_id}?start={max(0, rows - 20)}", last),
+            "Its first page, with the dashboard loaded anew": partial(opening, job_id, "T0000000", anew=True),
+            f"First matches of a word in one row of {RARE:,}": partial(
+                opening, f"{job_id}?search=zebra", f"T{RARE - 1:07}"
+            ),
+            "The last row, found by its id": partial(opening, f"{job_id}?search={last}", last),
         }
         found = medians(cases, repeats)
-    yield table(f"{name}: a job of {rows:,} rows, from a new tab until the row is on the screen", ["shown"], found)
+    yield table(f"{name}: a job of {rows:,} rows, until the row is on the screen", ["shown"], found)
 
     other = _upload(server, 20_000 * repeats, JOB, concurrency=str(IN_FLIGHT))
     provider.wait_for(answered=IN_FLIGHT, timeout=_PATIENCE)
@@ -74,18 +80,21 @@ def _measure(server, provider, name, rows, repeats):
     server.control(other, "cancel")
     yield table(f"{name}: another job, with {IN_FLIGHT} in flight and {REPLY_SECONDS} s replies", ["rate"], rates)
     share = rates["During a search"]["rate"] / rates["Alone"]["rate"]
-    slowest = max(found[page]["shown"] for page in ("Its first page", "Its last page"))
+    slowest = max(figures["shown"] for case, figures in found.items() if case.startswith("Its "))
     yield targets(
         {"Seconds to open a page": at_most(slowest, 1), "The other job's rate during a search": at_least(share, 0.9)}
     )
 
 
-def _open(browser, url, query, row_id):
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.goto(url + query, wait_until="commit")
-        is_shown = f"() => document.querySelector('tbody')?.textContent.includes('{row_id}') && performance.now()"
-        return {"shown": page.wait_for_function(is_shown, timeout=_PATIENCE * 1000).json_value() / 1000}
+def _open(page, url, address, row_id, *, anew=False):
+    page.goto(f"{url}/#/workers")
+    page.get_by_role("heading", name="Workers").wait_for()
+    if anew:
+        page.goto("about:blank")
+        page.goto(f"{url}/#/jobs/{address}", wait_until="commit")
+    began = 0 if anew else page.evaluate(f"location.hash = '#/jobs/{address}', performance.now()")
+    is_shown = f"() => document.querySelector('tbody')?.textContent.includes('{row_id}') && performance.now()"
+    return {"shown": (page.wait_for_function(is_shown, timeout=_PATIENCE * 1000).json_value() - began) / 1000}
 
 
 def _rate(provider, server=None, job_id=None):

@@ -16,7 +16,7 @@ from fanfold.core import codec
 
 # A search that has found something answers after the first, and one that has not after the second.
 _SOON_SECONDS, _MOST_SECONDS = 0.5, 1.5
-_MOST_PAGE_ROWS, _PAGE_BYTES = 500, 2**20
+_MOST_PAGE_ROWS, _SHARED_PAGE_ROWS, _PAGE_BYTES = 500, 200, 2**20
 
 
 class Found(NamedTuple):
@@ -59,8 +59,9 @@ class Finder:
             if start < size and now - began > (_SOON_SECONDS if rows and is_filtered else _MOST_SECONDS):
                 return Found(rows, start, size)
             if shares_process and is_filtered:
-                # The jobs that run here get at least half of the time.
-                await asyncio.sleep(now - page_began)
+                # The jobs that run here get three quarters of the time, and never wait for long.
+                length = min(length, _SHARED_PAGE_ROWS)
+                await asyncio.sleep(3 * (now - page_began))
         return Found(rows, None, size)
 
     async def _next_positions(self, start: int, length: int, size: int) -> tuple[Sequence[int], int]:

@@ -18,7 +18,7 @@ from tests.web.serving import JOB, TOKEN, Server, rows, workbook
 pytestmark = pytest.mark.full
 
 PRICED = "openai/priced"
-LONG = "Quarterly_complaints_of_the_northern_and_southern_regions_final2"
+LONG = "Quarterly_complaints_of_the_northern_and_southern_regions_v2"
 # Gives what sticks out of the window or of a box that cuts it off, or has been shortened with an ellipsis.
 CUT_OFF = """() => [...document.querySelectorAll("a, button, h1, td, .pill, input, select")].filter((each) => {
     if (!each.checkVisibility()) return false;
@@ -91,7 +91,9 @@ def test_a_job_is_started_searched_and_deleted_by_keyboard_alone(page, url, prov
     enter("By keys?")
     expect(card(page, "Answers")).to_be_visible()
     enter("Delete")
+    expect(page.get_by_role("dialog")).to_be_visible()
     page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_have_count(0)
     expect(page.get_by_role("button", name="Delete")).to_be_focused()
     page.keyboard.press("Enter")
     enter("Delete the job")
@@ -194,6 +196,22 @@ def test_no_input_is_misread_or_started_in_silence(page, server, url, provider):
     press(page, "Preview")
     expect(start).to_have_text("Start the job on 3 rows")
     assert provider.bill().requests == 0
+
+
+def test_a_way_to_pay_less_is_offered_in_plain_words_and_can_be_taken(page, url, provider):
+    visit(page, url, "new")
+    ask(page, "Less?", PRICED)
+    page.get_by_label("Or paste text").fill("Late again\nBroken\n" * 10)
+    press(page, "Preview")
+    ways = card(page, "Ways to pay less")
+    press(ways.get_by_role("row", name="Ask once for rows that are the same").first, "Use")
+    expect(ways).to_contain_text("in use")
+    expect(page.get_by_text("2 calls to a model")).to_be_visible()
+    expect(page.locator("main")).not_to_contain_text("--")
+    press(page, "Start the job on 20 rows")
+    expect(page.get_by_text("succeeded")).to_be_visible()
+    expect(card(page, "Answers").get_by_text("duplicate")).to_have_count(18)
+    assert provider.bill().requests == 2
 
 
 def test_a_dialog_says_what_it_will_spend_and_a_budget_that_slows_a_job_says_so(page, server, url, provider):

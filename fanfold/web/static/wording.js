@@ -20,7 +20,7 @@ const REWORDINGS = [
   [/ Labels from a file go by .*/, ""],
   [/^--label: (.)/, (_, letter) => letter.toUpperCase()],
   [/, gzip its files, or raise --max-body-mb on the server/, ", or zip its files"],
-  [/^job: (.)/, (_, letter) => `The job file: ${letter}`],
+  [/^(The )?job: /, "The job file: "],
   [/^job, line/, "The job file, line"],
   [/^The body: (\w+):/, (_, name) => `${CONTROLS[name] ?? name}:`],
   [/(?:with )?--(id|sheet|encoding|limit|model|budget)\b/g, (all, name) => (all[0] === "w" ? "under " : "") + CONTROLS[name]],

@@ -57,7 +57,7 @@ function warning(page, job, onCluster) {
     return job.status !== "queued" && notice("warn", "Nothing is running this job. Resume it to run it on this server.");
   }
   const note = job.metadata.note && reworded(job.metadata.note);
-  if (!job.waitingFor.includes("budget")) return job.waitingFor.includes("disk space") && notice("warn", note);
+  if (!job.waitingFor.includes("budget")) return isActive(job) && note && notice("warn", note);
   const cause = "The budget slows this job: a call is sent only when the most that it could cost still fits.";
   return notice("warn", h("div.spread", null, h("span", null, note ?? cause), budgetButton(page, job)));
 }

@@ -52,7 +52,7 @@ const SAVINGS = {
 const optionsOf = (flags) => Object.fromEntries([...flags.matchAll(/--(\w+)(?: (\d+))?/g)].map(([, name, value]) => [name, value ?? "true"]));
 const described = (options) => Object.entries(options).map(([name, value]) => h("div", null, SAVINGS[name]?.(value) ?? name));
 
-function savingsOf({ alternatives = [], cachedAnswers, cost, totalTokens }, choose) {
+function savingsOf({ alternatives, cachedAnswers, cost, totalTokens }, choose) {
   const isCheaper = (other) => (cost ? other.cost?.high < cost.high : other.totalTokens < totalTokens);
   const offers = alternatives.filter(isCheaper).map((each) => ({ ...each, options: optionsOf(each.flags) }));
   const taken = Object.keys(draft.savings).length > 0 && { flags: "taken", options: draft.savings, cost, totalTokens };
