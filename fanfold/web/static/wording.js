@@ -12,6 +12,8 @@ const REWORDINGS = [
   [/name its encoding: --encoding .*/, "choose its “Encoding”. Excel's plain CSV is often Western European."],
   [/pass --encoding utf-16-le or utf-16-be/, "choose that as its “Encoding”"],
   [/Add `model: PROVIDER\/MODEL`, or pass --model .*/, "Choose one under “Model”."],
+  [/ --dedupe pays for each request once\./, ""],
+  [/Lower --concurrency/, "Have fewer calls in flight"],
   [/; --sample measures it/, "; a trial measures it"],
   [/With no maxTokens, the high cost assumes/, "The highest cost assumes"],
   [/, or use the model `echo` to try the job without one/, " on the server, or choose another model"],

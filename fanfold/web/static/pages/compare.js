@@ -31,7 +31,7 @@ function outcome(found, jobs) {
   const search = (row) => withQuery(`#/jobs/${found.jobs.at(-1).id}`, { search: asText(row.id) });
   const differences = [
     ["Id", (row) => link(search(row), asText(row.id)), "name id"],
-    ...shown.map(([key, title]) => [title, (row) => h("div.text", { dir: "auto" }, inWords(row[key])), key === "text" ? "prose muted" : "brief"]),
+    ...shown.map(([key, title]) => [title, (row) => h("div.text", { dir: "auto" }, inWords(row[key])), key === "text" ? "prose muted" : "prose"]),
   ];
   return [
     verdictOf(found),
