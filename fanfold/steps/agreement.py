@@ -89,8 +89,7 @@ class Promise(NamedTuple):
             agreed += agreement
             if agreed > most_if_bad or wealth >= 1 / risk:
                 return True
-            share = agreed / count
-            is_hopeless = share - math.sqrt(share * (1 - share) / count) < most_if_bad / size
-            if count >= 50 and count % 10 == 0 and is_hopeless:
+            # Giving up is always safe, and saves the checks of a candidate that looks bad.
+            if count >= 50 and count % 10 == 0 and agreed / count < most_if_bad / size:
                 return False
         return False
