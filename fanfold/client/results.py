@@ -26,7 +26,7 @@ KEEP_AFTER_REDUCE = (
     "--keep copies the input's columns, and after a reduce a result has no input row. "
     "Leave it out, or read an earlier step with `fanfold results ID --step NAME --keep ...`."
 )
-_PAGE_ROWS = 500
+_FIRST_PAGE_ROWS, _PAGE_ROWS, _PAGE_BYTES = 32, 500, 4 * 2**20
 # Inputs may be whole documents.
 _PAGE_ROWS_WITH_INPUTS = 32
 
@@ -122,6 +122,8 @@ class Part(NamedTuple):
     bundle: Bundle | None = None
     """None also for a job without steps, and for a row that the engine has failed."""
     tally: Tally | None = None
+    size: int = 0
+    """Of its outcome, in bytes."""
 
 
 @dataclass(frozen=True)
@@ -180,8 +182,13 @@ class Results:
 
     async def all_parts(self, length: int = _PAGE_ROWS) -> AsyncIterator[list[Part]]:
         first, size = await self.extent()
-        for start in range(0, size, length):
-            yield await self._read(first, range(start, min(start + length, size)))
+        start, count = 0, _FIRST_PAGE_ROWS
+        while start < size:
+            parts = await self._read(first, range(start, min(start + count, size)))
+            yield parts
+            # Answers may be long, so pages grow only while they prove to be small.
+            start, weight = start + count, sum(part.size for part in parts) + 1
+            count = max(1, min(4 * count, length, count * _PAGE_BYTES // weight))
 
     async def parts(self, positions: Sequence[int]) -> list[Part]:
         first, size = await self.extent()
@@ -209,12 +216,13 @@ class Results:
         lost = [position for position, stored in zip(positions, found, strict=True) if codec.is_lost(stored)]
         inputs = await self._inputs(lost) if lost and self.has_input else {}
         billed = []
-        for position, part, tally in zip(positions, parts, await self._tallies(positions, parts), strict=True):
+        tallies = await self._tallies(positions, parts)
+        for position, stored, part, tally in zip(positions, found, parts, tallies, strict=True):
             for at, result in enumerate(part.results or ()):
                 result.position = position
                 result.id = inputs[position]["id"] if position in inputs else result.id
                 result.bill(Tally() if at else tally)
-            billed.append(Part(part.results, part.bundle, tally))
+            billed.append(Part(part.results, part.bundle, tally, codec.unpacked_size(stored)))
         return billed
 
     async def _tallies(self, positions: Sequence[int], parts: Sequence[Part]) -> list[Tally]:

@@ -113,6 +113,10 @@ def loss_of(stored: bytes) -> RowError:
     return RowError(stored.removeprefix(_LOST).decode(), kind=LOST_OBJECT)
 
 
+def unpacked_size(stored: bytes) -> int:
+    return zstandard.frame_content_size(stored) if stored.startswith(_ZSTD_MAGIC) else len(stored)
+
+
 def digest(value: Any) -> str:
     """A 128-bit name for a value. The order of keys counts, as it does in a prompt."""
     return hashlib.sha256(_tools.pack(value)).hexdigest()[:32]
