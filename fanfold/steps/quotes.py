@@ -58,7 +58,9 @@ def _placed(quoted: Quoted, record: Record, result: Mapping[str, Any]) -> dict[s
         said = quotes_in(quoted.schema, data)
     else:
         said = [((at, *path), words) for at, one in enumerate(data) for path, words in quotes_in(quoted.schema, one)]
-    quotes = [{"path": spelled(path), "match": "missing", "start": None, "end": None, "page": None} for path, _ in said]
+    quotes: list[Quote] = [
+        {"path": spelled(path), "match": "missing", "start": None, "end": None, "page": None} for path, _ in said
+    ]
     pages = (record.origin.fields or {}).get("pages") if record.origin.is_document else None
     for field, text in _sources(record):
         left = [(quote, *each) for quote, each in zip(quotes, said, strict=True) if quote["match"] == "missing"]

@@ -76,7 +76,7 @@ def _data(
 
 
 def _read_from(portions: Sequence[Context], answers: Sequence[Any], elements: Sequence[Any]) -> list[Any]:
-    spans = {}
+    spans: dict[int, list[int]] = {}
     for portion, answer in zip(portions, answers, strict=True):
         first, last = portion["chunks"][0], portion["chunks"][-1]
         if isinstance(first.get("start"), int) and isinstance(last.get("start"), int):
@@ -101,7 +101,11 @@ async def concat(run: Run, setup: Setup[ConcatOptions], context: Context) -> Wor
         last = await ask(run, question, portions, results)
 
     joined = options.separator.join(results)
-    metadata = {"chunksProcessed": len(chunks), "resultsCount": len(results), "parallel": options.parallel}
+    metadata: dict[str, Any] = {
+        "chunksProcessed": len(chunks),
+        "resultsCount": len(results),
+        "parallel": options.parallel,
+    }
     if combine:
         labels = ["an earlier part"] * (len(results) - len(portions)) + list(map(describe_portion, portions))
         notes = list(map(note, results, labels))

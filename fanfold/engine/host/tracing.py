@@ -155,7 +155,8 @@ class Tracing:
         sampler = getattr(self._tracer, "sampler", None)
         is_sampled = not sampler or sampler.should_sample(self._no_parent, trace_id, "job").decision.is_sampled()
         parent = api.SpanContext(trace_id, span_id, is_remote=True, trace_flags=api.TraceFlags(int(is_sampled)))
-        return api.set_span_in_context(api.NonRecordingSpan(parent), self._no_parent)
+        context: Context = api.set_span_in_context(api.NonRecordingSpan(parent), self._no_parent)
+        return context
 
     def _fail(self, span: Any, kind: str) -> None:
         span.set_attribute("error.type", kind)
