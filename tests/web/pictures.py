@@ -47,7 +47,7 @@ def main():
     ):
         site.write("fanfold.toml", f"[providers.openai.models.{json.dumps(MODEL.partition('/')[2])}]\n")
         with Server(site, token=None) as server, chromium() as browser:
-            page = browser.new_page(viewport={"width": 1200, "height": 860}, device_scale_factor=1.5)
+            page = browser.new_page(viewport={"width": 1200, "height": 960})
             page.goto(f"{server.url}/#/new")
             fill_form(page)
             page.get_by_label("Or paste text").evaluate("box => { box.scrollTop = 0; scrollTo(0, 0) }")
@@ -57,7 +57,7 @@ def main():
             page.get_by_role("button", name="Start the job").click(timeout=60_000)
             expect(page.get_by_text("succeeded")).to_be_visible(timeout=60_000)
             page.mouse.move(0, 0)
-            page.wait_for_function("!document.getAnimations().length")
+            page.wait_for_function("() => !document.getAnimations().length")
             page.screenshot(path=ROOT / "docs/images/dashboard.png")
 
 
