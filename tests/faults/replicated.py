@@ -117,14 +117,16 @@ class Sentinel:
 
 
 class WithSentinels(Pair):
-    def __init__(self, folder, *, hurried=True, down_after=1500, **config):
+    def __init__(self, folder, *, hurried=True, down_after=1000, **config):
         super().__init__(folder, **config)
         first, second = self.servers
         second.client.replicaof("127.0.0.1", first.port)
         eventually(lambda: first.client.info("replication")["connected_slaves"])
         lines = ["port PORT", f"sentinel monitor {NAME} 127.0.0.1 {first.port} 2"]
-        lines += [f"sentinel down-after-milliseconds {NAME} {down_after}", f"sentinel failover-timeout {NAME} 2000"]
-        self.sentinels = [self._stack.enter_context(Sentinel(first.folder, lines)) for _ in range(3)]
+        lines.append(f"sentinel failover-timeout {NAME} 2000")
+        # Sentinels that all notice at once split their votes, again and again.
+        waits = [f"sentinel down-after-milliseconds {NAME} {down_after + later}" for later in (0, 200, 1500)]
+        self.sentinels = [self._stack.enter_context(Sentinel(first.folder, [*lines, wait])) for wait in waits]
         for sentinel in self.sentinels if hurried else ():
             sentinel.client.execute_command("SENTINEL", "DEBUG", *(word for pair in HURRIED.items() for word in pair))
         self.url = f"redis+sentinel://{','.join(f'127.0.0.1:{each.port}' for each in self.sentinels)}/{NAME}/0"
