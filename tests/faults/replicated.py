@@ -11,8 +11,9 @@ from tests.faults.support import Proxy
 from tests.harness import Process, RedisServer, eventually, free_port
 
 NAME = "fanfold"
-# Sentinel's own periods, in milliseconds, are made for machines that seldom fail.
-HURRIED = {"info-period": 200, "ping-period": 100, "ask-period": 100, "publish-period": 200, "tilt-trigger": 60000}
+# Sentinel's own periods, in milliseconds, are made for machines that seldom fail. That of pings must stay:
+# a replica is promoted only if its INFO, which a failover asks for each second, is under five such periods old.
+HURRIED = {"info-period": 200, "ask-period": 100, "publish-period": 200, "tilt-trigger": 60000}
 
 
 class Pair:
@@ -117,7 +118,7 @@ class Sentinel:
 
 
 class WithSentinels(Pair):
-    def __init__(self, folder, *, hurried=True, down_after=1000, **config):
+    def __init__(self, folder, *, hurried=True, down_after=1500, **config):
         super().__init__(folder, **config)
         first, second = self.servers
         second.client.replicaof("127.0.0.1", first.port)
