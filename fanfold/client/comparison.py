@@ -25,7 +25,7 @@ from fanfold.core import codec
 from fanfold.core.errors import InputError, suggest
 from fanfold.core.options import RowOptions
 from fanfold.documents.ids import temporary_database
-from fanfold.documents.read.rows import ReadReport, Row
+from fanfold.documents.read.rows import InputRow, ReadReport
 from fanfold.documents.write.output import check_output, open_output
 
 _MOST_CLASSES, _MOST_SHOWN, _EXCERPT_CHARACTERS = 50, 10, 300
@@ -160,7 +160,7 @@ class _Rows:
             raise InputError(f"--label: no answer of job {job_id} has {_among('field', self._name, lacking.data)}")
         return labelled or 0
 
-    def add_labels(self, rows: Iterator[Row], notes: list[str]) -> None:
+    def add_labels(self, rows: Iterator[InputRow], notes: list[str]) -> None:
         strangers = 0
         for row in rows:
             change = "UPDATE rows SET label = ? WHERE id = ?", (self._label(row.fields), _key(row.id))

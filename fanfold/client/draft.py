@@ -20,7 +20,7 @@ from fanfold.core.errors import InputError
 from fanfold.core.options import Destination, JobOptions, Overrides
 from fanfold.core.settings import Settings
 from fanfold.documents.databases import is_database
-from fanfold.documents.read.rows import ReadReport, Row
+from fanfold.documents.read.rows import InputRow, ReadReport
 from fanfold.documents.write.output import check_carry, check_names
 from fanfold.drivers.providers import open_driver
 from fanfold.engine.host.plan import Plan
@@ -70,7 +70,7 @@ class Draft:
         self.name = self.job.name
         self.plan = self._plan(self.job)
         self.report = ReadReport(list(self.job.notes))
-        self.rows: Iterable[Row] | None = open_rows(
+        self.rows: Iterable[InputRow] | None = open_rows(
             rows, options, self.report, on_cluster=self._on_cluster, confined=confined
         )
         if isinstance(source, str | Path):
@@ -223,7 +223,7 @@ class Draft:
             yield stored
         self.report.notes += self.job.conclude_rows() + duplicates.advice()
 
-    def _note_unsent(self, row: Row) -> None:
+    def _note_unsent(self, row: InputRow) -> None:
         id_column = (self.options.id_column or "id").strip().casefold()
         if unsent := [name for name in self.job.unsent(row) if name.strip().casefold() != id_column]:
             listed = ", ".join(unsent[:20]) + ", ..." * (len(unsent) > 20)

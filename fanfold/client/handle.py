@@ -20,7 +20,7 @@ from fanfold.core import codec
 from fanfold.core.errors import InputError
 from fanfold.core.options import Changes, Controls, Limits
 from fanfold.core.usage import to_picodollars
-from fanfold.documents.read.rows import Row
+from fanfold.documents.read.rows import InputRow
 from fanfold.documents.write.output import check_carry, open_output
 from fanfold.drivers.options import check_options
 from fanfold.drivers.providers import check_model_name, open_driver
@@ -120,7 +120,7 @@ class AsyncJobHandle:
         if keep and (await find_job(self._store, self.id)).total:
             [(stored, _)] = await self._store.load_rows(self.id, [0])
             if stored and (fields := codec.decode(stored)["fields"]):
-                check_carry(keep, Row(0, fields, "The first row"))
+                check_carry(keep, InputRow(0, fields, "The first row"))
 
     async def write(
         self,

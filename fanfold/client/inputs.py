@@ -11,7 +11,7 @@ from typing import Any
 from fanfold.core.errors import InputError
 from fanfold.core.options import RowOptions
 from fanfold.documents.databases import is_database, without_password
-from fanfold.documents.read.rows import ReadOptions, ReadReport, Row, python_rows, read_rows
+from fanfold.documents.read.rows import InputRow, ReadOptions, ReadReport, python_rows, read_rows
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Files:
 
 def open_rows(
     source: Any, options: RowOptions, report: ReadReport, *, on_cluster: bool, confined: bool
-) -> Iterator[Row] | None:
+) -> Iterator[InputRow] | None:
     """None if there is no input. The texts of a `confined` caller are never compared with this machine's files."""
     if isinstance(source, str | Path):
         source = Files([str(source)])

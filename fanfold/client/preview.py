@@ -9,14 +9,14 @@ from fanfold.client.draft import Draft
 from fanfold.client.estimate import Estimate, estimate
 from fanfold.client.rehearsal import Sent, for_one_row, rehearse
 from fanfold.core.errors import InputError, SheetNeeded
-from fanfold.documents.read.rows import Row
+from fanfold.documents.read.rows import InputRow
 
 _FIRST_ROWS = 5
 
 
 @dataclass
 class Preview:
-    rows: list[Row] = field(default_factory=list)
+    rows: list[InputRow] = field(default_factory=list)
     """The first few."""
     sent: list[Sent] = field(default_factory=list)
     """For the first row, the first query of each step."""

@@ -39,7 +39,7 @@ from fanfold.steps.shape import Shape
 from fanfold.workflows.base import failure
 
 if TYPE_CHECKING:
-    from fanfold.documents.read.rows import Row
+    from fanfold.documents.read.rows import InputRow
     from fanfold.engine.run.context import Run
 
 _JOURNAL = "journal"
@@ -103,7 +103,7 @@ class GraphJob:
         row = with_aliases(fields, sources)
         return {"id": row_id, **row} if any(source.steps[0] == "id" for source in sources) else row
 
-    def check_row(self, origin: Path | None, row: Row | None) -> None:
+    def check_row(self, origin: Path | None, row: InputRow | None) -> None:
         if row is None:
             with naming(origin):
                 if "row" in self.graph.undeclared and "row" not in self.inject:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fanfold.documents.read.rows import Row
+    from fanfold.documents.read.rows import InputRow
     from fanfold.drivers.base import Driver
 
 DEFAULT_ATTEMPTS = 6
@@ -23,7 +23,7 @@ class Job:
     """The driver set, as {role: model name}."""
     model_names: tuple[str, ...]
     """Every model that the job can use, as far as that is known before it runs."""
-    check_row: Callable[[Row | None], None]
+    check_row: Callable[[InputRow | None], None]
     """Raises InputError for a row that the job cannot use. None stands for a job with no input."""
     mermaid: Callable[[], str]
     """Draws the job as a Mermaid flowchart."""
@@ -34,7 +34,7 @@ class Job:
     """Drivers by name for a graph's own base URLs. Embedded only, and never stored."""
     may_add: Callable[[str], bool] = lambda _: True
     """Whether the answers can have a field of this name."""
-    unsent: Callable[[Row], list[str]] = lambda _: []
+    unsent: Callable[[InputRow], list[str]] = lambda _: []
     """The columns that the model is not shown, though the prompt has not chosen among them."""
     compared: Callable[[Any, Mapping[str, Any]], Any] | None = None
     """Of a row's id and fields, what makes a difference to its first request. None if that cannot be told."""

@@ -26,7 +26,7 @@ from fanfold.workflows.setup import Setup
 from fanfold.workflows.user import as_result, user_workflows
 
 if TYPE_CHECKING:
-    from fanfold.documents.read.rows import Row
+    from fanfold.documents.read.rows import InputRow
     from fanfold.engine.run.context import Run
 
 
@@ -72,10 +72,10 @@ class PreparedJob(ABC):
         properties = output.get("schema", {}).get("properties")
         return find_key(properties, name) is not None if properties else not output.get("many")
 
-    def unsent(self, row: Row) -> list[str]:
+    def unsent(self, row: InputRow) -> list[str]:
         return []
 
-    def check_row(self, row: Row | None) -> None:
+    def check_row(self, row: InputRow | None) -> None:
         if row is None:
             if self._by:
                 raise InputError("reduce.by needs rows to group, and the job was given no input.")
@@ -124,7 +124,7 @@ class _BuiltInJob(PreparedJob):
     def _check(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> None:
         self._contexts.check(row_id, fields, is_document=is_document)
 
-    def unsent(self, row: Row) -> list[str]:
+    def unsent(self, row: InputRow) -> list[str]:
         return [] if row.is_document else self._contexts.unsent(row.fields)
 
     def reshape(self, shape: Shape) -> Mapping[str, Any] | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fanfold.core.codec import UNDEFINED
 from fanfold.core.errors import InputError
-from fanfold.documents.read.rows import Row
+from fanfold.documents.read.rows import InputRow
 from fanfold.steps.fields import find_key, find_value, no_such_field
 from fanfold.steps.outline import first_asking
 from fanfold.steps.pipeline import Pipeline
@@ -26,7 +26,7 @@ class RowCheck:
         first: Any = next((step for step in pipeline.steps if step.name == name), None)
         self.compared = first and getattr(first, "ask", first).asker.compared
 
-    def check(self, row: Row | None) -> None:
+    def check(self, row: InputRow | None) -> None:
         fields = {} if row is None else {"text": "", "pages": [], **row.fields} if row.is_document else row.fields
         if not fields.keys() <= self._columns.keys():
             self._columns |= dict.fromkeys(fields)
@@ -38,7 +38,7 @@ class RowCheck:
                     f"{f'{row.origin}: ' if row else ''}{self._missing(need.step, need.name, [*fields, *need.added])}"
                 )
 
-    def unsent(self, row: Row) -> list[str]:
+    def unsent(self, row: InputRow) -> list[str]:
         """The columns that an ask leaves out only because there is a `text`, and that no step names."""
         matching = {step.name for step in self._pipeline.steps if step.spec["kind"] == "match"}
         # A model that judges a match is not shown a column just because `on` names it.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from fanfold.core import codec
 from fanfold.core.errors import InputError
 from fanfold.core.values import to_json_value
-from fanfold.documents.read.rows import Row
+from fanfold.documents.read.rows import InputRow
 from fanfold.engine.run.query import QueryDefaults
 from fanfold.graph.plain import plain
 from fanfold.graph.registry import bad_input, built_in
@@ -53,7 +53,7 @@ async def run_workflow_node(run: Run, task: Task) -> Any:
     row_id = fields.get("id", task.node.name)
     job = _prepared(run, task)
     try:
-        job.check_row(Row(row_id, fields, "its inputs") if task.inputs.keys() - {"params"} else None)
+        job.check_row(InputRow(row_id, fields, "its inputs") if task.inputs.keys() - {"params"} else None)
     except InputError as error:
         raise bad_input(str(error)) from None
     defaults = QueryDefaults(

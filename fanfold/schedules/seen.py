@@ -13,7 +13,7 @@ from typing import NamedTuple
 from fanfold.client.connection import AsyncClient
 from fanfold.client.errand import Errand
 from fanfold.core import codec
-from fanfold.documents.read.rows import Row
+from fanfold.documents.read.rows import InputRow
 
 MOST_FAILED_RUNS = 3
 _MANIFEST = "manifest"
@@ -38,7 +38,7 @@ class SeenRows:
         self._table = client.records(f"seen:{schedule_id}")
         self._id_column = (id_column or "id").strip().casefold()
 
-    def unseen(self, rows: Iterable[Row], job: str, limit: int | None, errand: Errand) -> Iterator[Row]:
+    def unseen(self, rows: Iterable[InputRow], job: str, limit: int | None, errand: Errand) -> Iterator[InputRow]:
         """On the errand's thread: the rows that are new, changed or failed, listed in the staged job's manifest."""
         page: list[Mark] = []
         first = 0
@@ -51,7 +51,7 @@ class SeenRows:
         if page:
             errand.call(self._list, job, first, page)
 
-    def count_as_seen(self, rows: Iterable[Row], errand: Errand) -> None:
+    def count_as_seen(self, rows: Iterable[InputRow], errand: Errand) -> None:
         """On the errand's thread."""
         for page in _pages(rows):
             errand.call(self._put, {name: _Sighting(digest) for name, digest in map(self._mark, page)})
@@ -75,7 +75,7 @@ class SeenRows:
     async def forget(self) -> None:
         await self._table.drop()
 
-    def _wanted(self, rows: Iterable[Row], errand: Errand) -> Iterator[tuple[Row, Mark]]:
+    def _wanted(self, rows: Iterable[InputRow], errand: Errand) -> Iterator[tuple[InputRow, Mark]]:
         for page in _pages(rows):
             marks = [self._mark(row) for row in page]
             for row, mark, sighting in zip(page, marks, errand.call(self._get, marks), strict=True):
@@ -84,7 +84,7 @@ class SeenRows:
                 elif sighting.failures:
                     self.given_up += 1
 
-    def _mark(self, row: Row) -> Mark:
+    def _mark(self, row: InputRow) -> Mark:
         has_id = any(
             str(column).strip().casefold() == self._id_column and value not in (None, "")
             for column, value in row.fields.items()
@@ -104,8 +104,8 @@ class SeenRows:
         await asyncio.gather(*(self._table.put(name, codec.encode(each)) for name, each in sightings.items()))
 
 
-def _pages(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    page: list[Row] = []
+def _pages(rows: Iterable[InputRow]) -> Iterator[list[InputRow]]:
+    page: list[InputRow] = []
     size = 0
     for row in rows:
         page.append(row)

@@ -11,7 +11,7 @@ from fanfold.core import codec
 from fanfold.core.datafile import parse_data
 from fanfold.core.errors import FanfoldError, GraphError, InputError
 from fanfold.core.settings import Settings
-from fanfold.documents.read.rows import Row
+from fanfold.documents.read.rows import InputRow
 from fanfold.drivers.scripted import ScriptedDriver
 from fanfold.graph.registry import BUILT_IN
 from fanfold.graph.schema import COMPUTED_NODE_KEYS
@@ -182,9 +182,9 @@ def test_a_job_knows_the_models_of_its_nodes_at_every_depth():
 
 def test_a_row_that_lacks_a_field_of_a_template_is_refused():
     job = load_job(graph(a=llm("${:row.title} ${:row.note.default(none)} ${:row.id}")), settings=Settings())
-    job.check_row(Row("1", {" Title": "x"}, "a.csv, line 2"))
+    job.check_row(InputRow("1", {" Title": "x"}, "a.csv, line 2"))
     with pytest.raises(InputError, match=r"a\.csv, line 3: .*no field 'title'. Did you mean 'titel'"):
-        job.check_row(Row("2", {"titel": "x"}, "a.csv, line 3"))
+        job.check_row(InputRow("2", {"titel": "x"}, "a.csv, line 3"))
     with pytest.raises(InputError, match="the job has no input"):
         job.check_row(None)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fanfold.core import codec
 from fanfold.core.options import Controls
 from fanfold.core.settings import Settings
-from fanfold.documents.read.rows import Row
+from fanfold.documents.read.rows import InputRow
 from fanfold.drivers.scripted import ScriptedDriver
 from fanfold.engine.host.outcome import Outcome
 from fanfold.engine.host.plan import Plan
@@ -62,7 +62,10 @@ async def started(job, rows, script=marks, drivers=None):
         job.check_row(None)
         staged = [{"id": 0, "fields": None}]
     else:
-        rows = [row if isinstance(row, Row) else Row(row.get("id", i), row, f"row {i}") for i, row in enumerate(rows)]
+        rows = [
+            row if isinstance(row, InputRow) else InputRow(row.get("id", i), row, f"row {i}")
+            for i, row in enumerate(rows)
+        ]
         for row in rows:
             job.check_row(row)
         staged = [{"id": row.id, "fields": row.fields} for row in rows]

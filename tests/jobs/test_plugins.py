@@ -3,7 +3,7 @@ from pydantic import BaseModel
 
 from fanfold.core.errors import InputError, MissingPlugin
 from fanfold.core.settings import Settings
-from fanfold.documents.read.rows import Row
+from fanfold.documents.read.rows import InputRow
 from fanfold.jobs import load_job
 from fanfold.jobs.plugins import load_plugins
 from fanfold.jobs.prepared import prepare_job
@@ -37,7 +37,7 @@ async def test_a_users_workflow_runs_from_a_job_file_and_fans_out():
 def test_a_row_of_the_wrong_type_is_refused_before_anything_is_sent():
     job = load({"workflow": "describe_order", "options": {"tone": "dry"}})
     with pytest.raises(InputError, match=r"line 2: .*items: Input should be a valid list"):
-        job.check_row(Row(1, {"items": 3}, "a.jsonl, line 2"))
+        job.check_row(InputRow(1, {"items": 3}, "a.jsonl, line 2"))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_a_plugin_file_is_imported_once_and_hides_no_module(tmp_path):
     job = load_job({"workflow": "from_a_file"}, settings=settings)
     assert (tmp_path / "json.py.log").read_text() == "1"
     with pytest.raises(InputError, match="n: Field required"):
-        job.check_row(Row(1, {}, "row"))
+        job.check_row(InputRow(1, {}, "row"))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from PIL import Image
 
 from fanfold.core.errors import InputError
 from fanfold.documents.parse.extract import close_extractors
-from fanfold.documents.read.rows import Row
+from fanfold.documents.read.rows import InputRow
 from fanfold.jobs.chunking import cut_document
 from tests.jobs.running import load, marks, run_job, started
 
@@ -86,7 +86,7 @@ async def test_a_job_with_no_input_runs_once():
 def test_a_row_that_lacks_what_the_job_needs_is_refused_before_anything_is_sent(job, fields, message):
     check_row = load(job).check_row
     with pytest.raises(InputError, match=message):
-        check_row(None if fields is None else Row(1, fields, "a.csv, line 7"))
+        check_row(None if fields is None else InputRow(1, fields, "a.csv, line 7"))
 
 
 @pytest.mark.parametrize("job", [{}, {"prompt": "${:row.id}: ${:row.text}"}, CONCAT, {"workflow": "dialogue"}])
@@ -211,7 +211,7 @@ async def test_a_rows_materials_are_shown_once_for_citing():
 
 
 def file_row(kind, data):
-    return Row("a", {"id": "a", "$document": {"format": kind, "data": data}}, "a")
+    return InputRow("a", {"id": "a", "$document": {"format": kind, "data": data}}, "a")
 
 
 def picture(kind, pages=1):

@@ -29,7 +29,7 @@ _MOST_NOTES = 20
 
 
 @dataclass(slots=True)
-class Row:
+class InputRow:
     id: RowId
     fields: dict[str, Any]
     origin: str
@@ -57,7 +57,7 @@ class ReadReport:
     """
     roots: list[str] = field(default_factory=list)
     """The inputs as documents' ids start, from which `{path}` in `--out` is counted."""
-    checks: list[Callable[[Row], None]] = field(default_factory=list)
+    checks: list[Callable[[InputRow], None]] = field(default_factory=list)
     """Each is called with every selected row, and may refuse it. Add them before the first row is taken."""
 
 
@@ -71,28 +71,28 @@ class _Unread:
     is_alone: bool
 
 
-def read_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) -> Iterator[Row]:
+def read_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) -> Iterator[InputRow]:
     """The selected rows of files, folders, globs and URLs. Take them all before acting on any: the last may raise."""
     report.inputs.extend(map(databases.without_password, inputs))
     report.roots.extend(root_of(given, options.root) for given in inputs if not databases.is_database(given))
     return _checked(_select(_file_rows(inputs, options, report), options), report.checks)
 
 
-def _checked(rows: Iterator[Row], checks: list[Callable[[Row], None]]) -> Iterator[Row]:
+def _checked(rows: Iterator[InputRow], checks: list[Callable[[InputRow], None]]) -> Iterator[InputRow]:
     for row in rows:
         for check in checks:
             check(row)
         yield row
 
 
-def python_rows(source: Any, options: ReadOptions) -> Iterator[Row]:
+def python_rows(source: Any, options: ReadOptions) -> Iterator[InputRow]:
     """The selected rows of an iterable of dicts or strings, or of a pandas, Polars or Arrow table."""
     from fanfold.documents.read.python_tables import python_records
 
     return _select(_identified(python_records(source), IdFinder(options.id_column), ""), options)
 
 
-def _file_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) -> Iterator[Row | _Unread]:
+def _file_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) -> Iterator[InputRow | _Unread]:
     notes = report.notes
     # Such as a job file in JSON, which would pass for a table.
     not_rows = {identity(path) for path in report.inputs if path not in inputs} - {None}
@@ -142,7 +142,7 @@ def _file_rows(inputs: Sequence[str], options: ReadOptions, report: ReadReport) 
             notes.append(f"Rows with an empty id go by their position instead: {finder.empty:,} of them.")
 
 
-def _identified(records: Iterable[Record], finder: IdFinder, prefix: str) -> Iterator[Row]:
+def _identified(records: Iterable[Record], finder: IdFinder, prefix: str) -> Iterator[InputRow]:
     id_of = finder.id_of
     for position, (fields, origin) in enumerate(records):
         if "$document" in fields:
@@ -150,10 +150,10 @@ def _identified(records: Iterable[Record], finder: IdFinder, prefix: str) -> Ite
         row_id = id_of(fields, origin)
         if row_id is None:
             row_id = f"{prefix}{position}" if prefix else position
-        yield Row(row_id, fields, origin, place=position)
+        yield InputRow(row_id, fields, origin, place=position)
 
 
-def _select(rows: Iterator[Row | _Unread], options: ReadOptions) -> Iterator[Row]:
+def _select(rows: Iterator[InputRow | _Unread], options: ReadOptions) -> Iterator[InputRow]:
     if options.ids is not None:
         rows = _with_ids(rows, options.ids)
     if options.sample is not None:
@@ -161,17 +161,17 @@ def _select(rows: Iterator[Row | _Unread], options: ReadOptions) -> Iterator[Row
     with contextlib.closing(SeenIds()) as seen:
         for row in itertools.islice(rows, options.limit):
             seen.add(row.id, row.origin)
-            if isinstance(row, Row):
+            if isinstance(row, InputRow):
                 yield row
             else:
                 fields = read_document(
                     row.file, options.encoding, extracts_here=options.extracts_here, is_alone=row.is_alone
                 )
-                yield Row(row.id, fields, row.origin, is_document=True)
+                yield InputRow(row.id, fields, row.origin, is_document=True)
         seen.flush()
 
 
-def _with_ids(rows: Iterator[Row | _Unread], ids: Sequence[RowId]) -> Iterator[Row | _Unread]:
+def _with_ids(rows: Iterator[InputRow | _Unread], ids: Sequence[RowId]) -> Iterator[InputRow | _Unread]:
     wanted = dict.fromkeys(str(row_id).strip() for row_id in ids)
     first = next(rows, None)
     chosen = [row for row in itertools.chain([first], rows) if row and str(row.id).strip() in wanted]
@@ -183,10 +183,10 @@ def _with_ids(rows: Iterator[Row | _Unread], ids: Sequence[RowId]) -> Iterator[R
     yield from chosen
 
 
-def _sampled(rows: Iterator[Row | _Unread], size: int) -> Iterator[Row | _Unread]:
+def _sampled(rows: Iterator[InputRow | _Unread], size: int) -> Iterator[InputRow | _Unread]:
     """Ranking by a hash of the id makes a larger sample contain a smaller one, whose answers are then cached."""
 
-    def rank(numbered: tuple[int, Row | _Unread]) -> bytes:
+    def rank(numbered: tuple[int, InputRow | _Unread]) -> bytes:
         return hashlib.blake2b(str(numbered[1].id).encode(), digest_size=8).digest()
 
     for _, row in sorted(heapq.nsmallest(size, enumerate(rows), key=rank), key=lambda numbered: numbered[0]):

@@ -18,7 +18,7 @@ from fanfold.core.errors import InputError, suggest
 from fanfold.documents import databases, files, formats, remote
 from fanfold.documents.ids import find_column
 from fanfold.documents.read.earlier_results import holds_results
-from fanfold.documents.read.rows import ReadReport, Row
+from fanfold.documents.read.rows import InputRow, ReadReport
 from fanfold.documents.write import FORMATS, JsonWriter, Writer, create, database, folder, patterns
 from fanfold.documents.write.tables import TableWriter
 
@@ -50,7 +50,7 @@ def carried(fields: Mapping[str, Any], carry: Sequence[str]) -> dict[str, Any]:
     return {name: fields[name] for name in columns}
 
 
-def check_carry(carry: Sequence[str] | None, row: Row) -> None:
+def check_carry(carry: Sequence[str] | None, row: InputRow) -> None:
     """Refuse a column to carry along that the row lacks. Call it with the first row, before anything is sent."""
     columns = [name for name in row.fields if name != "$document"]
     for name in carry or ():

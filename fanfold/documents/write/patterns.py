@@ -14,7 +14,7 @@ from typing import Any
 from fanfold.core.errors import InputError, suggest
 from fanfold.documents import files, formats, remote
 from fanfold.documents.ids import find_column
-from fanfold.documents.read.rows import Row
+from fanfold.documents.read.rows import InputRow
 from fanfold.documents.write import to_json
 from fanfold.documents.write.columns import as_text
 from fanfold.documents.write.names import TakenNames, cut, mark, safe_name
@@ -117,7 +117,7 @@ class NameCheck:
         self._taken = TakenNames()
         weakref.finalize(self, self._taken.close)
 
-    def __call__(self, row: Row) -> None:
+    def __call__(self, row: InputRow) -> None:
         pattern = self._pattern
         if pattern.mirrors and not row.is_document:
             raise InputError(

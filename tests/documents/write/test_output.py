@@ -10,7 +10,7 @@ import pytest
 from fanfold.core.errors import InputError
 from fanfold.documents import limits
 from fanfold.documents.frames import to_table
-from fanfold.documents.read.rows import ReadReport, Row
+from fanfold.documents.read.rows import InputRow, ReadReport
 from fanfold.documents.write.output import check_carry, check_output
 from tests.documents.making import read, save
 from tests.documents.write.writing import FAILED, csv_rows, ok, sheet_rows, shown, write
@@ -83,7 +83,7 @@ def test_input_columns_are_carried_along_without_hiding_any_other(here):
     write("a.jsonl", [ok("a")], fields, carry=["site"])
     assert json.loads(Path("a.jsonl").read_text())["input"] == {"Site": "North"}
     with pytest.raises(InputError, match=r"no column 'stie' for --keep\. Did you mean 'Site'"):
-        check_carry(["stie"], Row("a", fields, "a.csv, line 2"))
+        check_carry(["stie"], InputRow("a", fields, "a.csv, line 2"))
 
 
 FORMULAS = ["=1+1", "+A1", "-2+A1", "@SUM(A1)", "\t=A1", "{=A1}", "<r><t>&</t></r>", "https://example.com", "1e3", "-5"]
