@@ -52,7 +52,7 @@ PARTS = {
     "cascade": (paying.cascade, "simulated cascades beside BARGAIN (--rows is the jobs of each kind: 100)"),
     "dashboard": (
         dashboard.dashboard,
-        "a large job's page in Chromium, and a search beside a running job (30,000 rows)",
+        "a large job's page in Chromium, and a search beside a running job (20,000 rows)",
     ),
     "million": (growth.million, "a million short rows, embedded and on a worker; runs only when named"),
 }

@@ -19,7 +19,7 @@ _PATIENCE = 3600
 
 
 def dashboard(provider, options):
-    rows = options.rows or 30_000
+    rows = options.rows or 20_000
     for key, name in (("embedded", "Embedded"), ("worker", "On a worker")):
         if key in options.only:
             with _served(provider, on_worker=key == "worker") as server:

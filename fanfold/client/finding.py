@@ -16,7 +16,8 @@ from fanfold.core import codec
 
 # A search that has found something answers after the first, and one that has not after the second.
 _SOON_SECONDS, _MOST_SECONDS = 0.5, 1.5
-_MOST_PAGE_ROWS, _SHARED_PAGE_ROWS, _PAGE_BYTES = 500, 200, 2**20
+# Workers wait for the store while it reads a page.
+_MOST_PAGE_ROWS, _PAGE_BYTES = 200, 2**20
 
 
 class Found(NamedTuple):
@@ -59,8 +60,7 @@ class Finder:
             if start < size and now - began > (_SOON_SECONDS if rows and is_filtered else _MOST_SECONDS):
                 return Found(rows, start, size)
             if shares_process and is_filtered:
-                # The jobs that run here get three quarters of the time, and never wait for long.
-                length = min(length, _SHARED_PAGE_ROWS)
+                # The jobs that run here get three quarters of the time.
                 await asyncio.sleep(3 * (now - page_began))
         return Found(rows, None, size)
 
