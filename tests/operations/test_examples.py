@@ -1,4 +1,4 @@
-"""What the quickstart and the example settings show is what there is. tests/test_docs.py runs the commands."""
+"""What the first pages and the example settings show is what there is. tests/test_docs.py runs the commands."""
 
 import re
 
@@ -18,6 +18,13 @@ def test_the_quickstart_shows_the_job_that_it_runs():
     [shown] = re.findall(r"(?ms)^```yaml\n(.*?)^```", QUICKSTART)
     job = parse_data((ROOT / "tasks/extract.yaml").read_text(encoding="utf-8"), "job")
     assert {**parse_data(shown, "shown"), "model": job["model"]} == job
+
+
+def test_the_readme_shows_the_job_that_it_runs():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    [shown] = re.findall(r"(?ms)^```yaml\n(.*?)^```", readme)
+    [path] = re.findall(r"(?m)^\$ fanfold run (\S+)", readme)
+    assert (ROOT / path).read_text(encoding="utf-8").endswith(shown)
 
 
 def test_the_quickstart_installs_the_extras_that_it_uses():
