@@ -1,5 +1,5 @@
 # One image for the worker, the scheduler and the server. From the repository's root:
-#   docker build -f workers/Dockerfile -t fanfold:0.1.0 .
+#   docker build -f workers/Dockerfile -t fanfold:0.2.0 .
 FROM python:3.11-slim AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./

@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: scheduler
-          image: fanfold:0.1.0
+          image: fanfold:0.2.0
           args: [schedule, run, --file, /app/config/schedules.yaml, --log-json]
           env:
             - name: REDIS_PASSWORD

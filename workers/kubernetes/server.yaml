@@ -22,7 +22,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: server
-          image: fanfold:0.1.0
+          image: fanfold:0.2.0
           args: [serve, --host, 0.0.0.0, --port, "8000", --log-json]
           env:
             - name: REDIS_PASSWORD

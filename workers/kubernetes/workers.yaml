@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          image: fanfold:0.1.0
+          image: fanfold:0.2.0
           args: [worker, --concurrency, "200", --log-json]
           env:
             - name: REDIS_PASSWORD
