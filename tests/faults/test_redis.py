@@ -1,5 +1,6 @@
 """A store that goes away, forgets or fills up."""
 
+import asyncio
 import resource
 import time
 
@@ -88,6 +89,22 @@ async def test_a_row_cannot_build_on_a_map_that_redis_forgot(own_cluster):
         assert not await store.park_row(claim, ready=False)
     await store.release_lease("runner")
     assert (await store.job("job")).ready == 1
+    await store.close()
+
+
+async def test_what_a_worker_asks_besides_its_operations_waits_out_an_outage_too(own_cluster):
+    redis = own_cluster(maxmemory=10**8).redis
+    store = RedisStore(redis.url, "test")
+    await store.warnings()
+    redis.kill()
+
+    with store.waiting_out_outages():
+        asking = asyncio.gather(store.memory_limit(), store.room())
+        assert not (await asyncio.wait([asking], timeout=0.5))[0]
+        redis.start()
+        limit, room = await asking
+
+    assert 0 < room < limit == 10**8
     await store.close()
 
 

@@ -205,13 +205,23 @@ class RedisStore(Store):
             found.append(f"{self.place} keeps no AOF, so a restart loses paid answers. Set appendonly yes.")
         return found
 
+    async def _memory(self) -> dict[str, Any]:
+        """It waits out an outage as an operation does, since a worker asks when it takes a new lease."""
+        while True:
+            try:
+                return await self._info("memory")
+            except Unavailable:
+                if not self.patient:
+                    raise
+                await asyncio.sleep(0.25)
+
     async def room(self) -> int | None:
-        info = await self._info("memory")
+        info = await self._memory()
         limit = info.get("maxmemory") or info.get("total_system_memory")
         return max(0, int(limit * _USABLE_SHARE_OF_MEMORY) - info["used_memory"]) if limit else None
 
     async def memory_limit(self) -> int:
-        return int((await self._info("memory")).get("maxmemory", 0))
+        return int((await self._memory()).get("maxmemory", 0))
 
     async def offer_slices(self, name: str, window: Window) -> Offer:
         """List new slices `name`.1, `name`.2... for the rows that can be claimed."""
