@@ -12,7 +12,7 @@
 --   slices             hash    slice on the queue -> packed {size, time sent}
 --   alarms             zset    job -> when its provider batches next need tending
 --   staging, finished  zset    job -> time last heard from, or ended
---   fingerprints       hash    fingerprint -> unfinished job
+--   fingerprints       hash    fingerprint -> its unfinished jobs, with spaces between
 --   leases             zset    runner -> time at which its lease ends
 --   reports            hash    runner -> its latest report
 --   pulse, calm        string  when leases were last tended; until when none is reclaimed
@@ -191,12 +191,25 @@ local function between(start, stop)
   return rows
 end
 
+-- A retry can make an ended job unfinished again, beside a later one with its fingerprint.
+local function unfinished_with(fingerprint)
+  return string.gmatch(call('HGET', prefix .. 'fingerprints', fingerprint) or '', '%S+')
+end
+
+local function list_fingerprint(job, is_unfinished)
+  local ids, key = {is_unfinished and job.id or nil}, prefix .. 'fingerprints'
+  for id in unfinished_with(job.fingerprint) do
+    if id ~= job.id then ids[#ids + 1] = id end
+  end
+  if #ids > 0 then call('HSET', key, job.fingerprint, table.concat(ids, ' ')) else call('HDEL', key, job.fingerprint) end
+end
+
 local function set_status(job, status, kind, reason)
   job.status, job.reason_kind, job.reason = status, kind or '', reason or ''
   if status == 'running' or status == 'paused' then
     job.finished = 0
     call('ZREM', prefix .. 'finished', job.id)
-    call('HSETNX', prefix .. 'fingerprints', job.fingerprint, job.id)
+    list_fingerprint(job, true)
   end
   if status == 'running' then
     job.recent = ''
@@ -207,9 +220,7 @@ local function set_status(job, status, kind, reason)
     if status ~= 'paused' then
       job.finished = now
       call('ZADD', prefix .. 'finished', now, job.id)
-      if call('HGET', prefix .. 'fingerprints', job.fingerprint) == job.id then
-        call('HDEL', prefix .. 'fingerprints', job.fingerprint)
-      end
+      list_fingerprint(job, false)
     end
   end
   news[job.id] = true

@@ -36,8 +36,12 @@ function operations.seal_job(a)
   local job = get_job(a.job_id)
   if not job or job.status ~= 'staging' then return '' end
   if call('HLEN', job_key(a.job_id, 'inputs')) + (job.paged or 0) < a.total then return '' end
-  local same = call('HGET', prefix .. 'fingerprints', a.fingerprint)
-  if same then return same end
+  local same
+  for id in unfinished_with(a.fingerprint) do
+    local other = get_job(id)
+    if other and (not same or other.created < same.created) then same = other end
+  end
+  if same then return same.id end
   job.fingerprint, job.total, job.next_row = a.fingerprint, a.total, a.total
   operations.configure_job(a)
   create_map(job, CLOSING_MAP, CLOSING_ROW - 1, CLOSING_ROW, 1)

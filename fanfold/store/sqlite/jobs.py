@@ -45,7 +45,7 @@ def seal_job(tx: Transaction, job_id: str, fingerprint: str, total: int, terms: 
     query = (
         "SELECT id FROM jobs INDEXED BY jobs_by_fingerprint WHERE status IN ('running', 'paused') AND fingerprint = ?"
     )
-    if same := tx.value(query, fingerprint):
+    if same := tx.value(f"{query} ORDER BY created", fingerprint):
         return str(same)
     job.fingerprint, job.total, job.next_row = fingerprint, total, total
     configure_job(tx, job_id, terms)
