@@ -1,8 +1,11 @@
 """The wrapper for an object store, in front of both back ends. A folder is the object store."""
 
 import asyncio
+import os
 import random
+import resource
 import secrets
+import stat
 
 import pytest
 
@@ -243,6 +246,7 @@ DAMAGES = {
     "is missing": lambda path: path.unlink(),
     "is corrupt": lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\0"),
     "is corrupt,": lambda path: path.write_bytes(b""),
+    "cannot be read .Is a directory": lambda path: (path.unlink(), path.mkdir()),
 }
 
 
@@ -309,6 +313,62 @@ async def test_delete_and_retention_remove_objects_and_a_sweep_takes_what_is_lef
     assert left() == ["cache live", "cache old", "jobs live", "jobs staged"]
     await store.clear_cache()
     assert left() == ["jobs live", "jobs staged"]
+
+
+async def test_a_store_that_is_back_without_its_data_leaves_the_objects_for_its_backup(tmp_path, folder):
+    with RedisServer(tmp_path, appendonly="no") as redis:
+        store = with_objects(RedisStore, str(folder.path))(redis.url, "test")
+        await new_job(store, [noise(1)])
+        await store.put_cached("j", "key", noise(2), 2**30)
+        redis.client.flushall()
+        for is_bound_anew in (False, True):
+            if is_bound_anew:
+                await store.create_job("later", "", b"spec")
+            await store.sweeper.tend_jobs(grace=0)
+            await store.sweeper.sweep(grace=0)
+            await store.clear_cache()
+            assert len(folder.objects()) == 2
+        await store.close()
+
+
+async def test_a_deletion_that_cannot_see_the_objects_says_so_and_leaves_them_to_the_workers(
+    store, folder, connect, tmp_path, caplog
+):
+    await new_job(store, [noise(1)])
+    await connect(str(Folder(tmp_path / "unmounted").path)).delete_job("j")
+    assert "left for a later sweep" in caplog.text
+    await store.sweeper.tend_jobs()
+    assert not folder.objects()
+
+
+@pytest.mark.parametrize(("mode", "umask"), [(0o2770, 0o077), (0o2770, 0o007), (0o777, 0)])
+async def test_objects_are_open_to_the_group_that_their_folder_is_for_and_else_to_nobody(folder, connect, mode, umask):
+    folder.path.chmod(mode)
+    before = os.umask(umask)
+    try:
+        await new_job(connect(), [noise(1)])
+    finally:
+        os.umask(before)
+    made = [path.stat().st_mode for path in folder.path.rglob("*")]
+    assert {stat.S_IMODE(each) for each in made if stat.S_ISDIR(each)} == {0o2770 if mode == 0o2770 else 0o700}
+    assert {each & 0o060 for each in made if stat.S_ISREG(each)} == {0o060}
+
+
+async def test_an_object_store_that_is_full_stays_away_until_it_has_room(redis_server, folder):
+    store = with_objects(RedisStore, str(folder.path))(redis_server.url, f"test-{secrets.token_hex(4)}")
+    await store.create_job("j", "", b"spec")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (LARGE_BYTES // 2, limits[1]))
+    try:
+        with pytest.raises(ObjectsAway):
+            await store.put_rows("j", 0, [noise(1)])
+        has_ended = (await asyncio.wait([watching := store._objects._watching], timeout=0.8))[0]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not has_ended
+    await watching
+    assert await store.put_rows("j", 0, [noise(1)])
+    await store.close()
 
 
 async def test_an_ended_job_is_swept_of_what_nothing_refers_to(store, folder, connect):

@@ -8,6 +8,7 @@ import errno
 import importlib.util
 import os
 import re
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,19 @@ from fanfold.store.commits import ObjectsAway
 
 _AT_ONCE = 8
 _SECONDS, _SLOWEST_BYTES_A_SECOND, _LISTING_SECONDS = 30.0, 2**18, 1800.0
-_S3 = {"connect_timeout": 5, "read_timeout": 20, "retries": {"total_max_attempts": 1}}
+# A healthy S3 fails a request now and then, and a large submission makes thousands.
+_S3 = {"connect_timeout": 5, "read_timeout": 20, "retries": {"mode": "standard", "total_max_attempts": 3}}
 # S3 refuses a missing object to whoever may not list the bucket, and a range beyond a shortened one as invalid.
 _ABOUT_ONE_OBJECT = {errno.ENOENT, errno.EACCES, errno.EINVAL, errno.EISDIR, errno.ENOTDIR}
+_FOR_A_GROUP = stat.S_ISGID | stat.S_IRWXG
 
 
 class Refused(ObjectsAway):
     """The object store answers, but not with this object."""
+
+    @property
+    def cause(self) -> str:
+        return str(self).rpartition(": ")[2].rstrip(".")
 
 
 class Missing(Refused):
@@ -78,7 +85,7 @@ class Bucket:
                     # Unlike a thread, this can be abandoned when the object store hangs.
                     calling = getattr(system, f"_{method}")(path, *body, **options)
                     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(calling, system.loop))
-                function: Any = _write_for_good if self.is_local and method == "pipe_file" else getattr(system, method)
+                function: Any = (self.is_local and _LOCAL.get(method)) or getattr(system, method)
                 return await asyncio.to_thread(function, path, *body, **options)
         except Exception as error:  # noqa: BLE001 - each file system has errors of its own
             raise self._translated(error) from None
@@ -102,7 +109,7 @@ class Bucket:
     async def make_folder(self, name: str) -> None:
         """A local one, in a folder that must exist: one that is not mounted must not be made anew."""
         if self.is_local:
-            await self._call("mkdir", name, _SECONDS, create_parents=False)
+            await self._call("mkdir", name, _SECONDS)
 
     async def names(self, folder: str, *, deep: bool = True) -> list[str]:
         try:
@@ -125,12 +132,34 @@ class Bucket:
                 raise Refused(f"The object store at {self.place} has not removed all of {folder}.")
 
 
+def _is_for_a_group(folder: Path) -> bool:
+    """Clients and workers are often different users."""
+    return folder.stat().st_mode & _FOR_A_GROUP == _FOR_A_GROUP
+
+
+def _share(path: Path, bits: int) -> None:
+    """Only what the umask has withheld, since a service may be forbidden to set a mode with the group's bit."""
+    if _is_for_a_group(path.parent) and (mode := path.stat().st_mode) & bits != bits:
+        path.chmod(mode | bits)
+
+
+def _make_folder(path: str | Path) -> None:
+    folder = Path(path)
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(mode=0o770 if _is_for_a_group(folder.parent) else 0o700)
+        _share(folder, _FOR_A_GROUP)
+
+
 def _write_for_good(path: str, value: bytes) -> None:
     """The reference that follows must not outlive the file in a power cut. Only the last two folders are made."""
     file = Path(path)
     for folder in file.parents[1::-1]:
-        folder.mkdir(mode=0o700, exist_ok=True)
+        _make_folder(folder)
     with file.open("wb") as stream:
+        _share(file, stat.S_IRGRP | stat.S_IWGRP)
         stream.write(value)
         stream.flush()
         os.fsync(stream.fileno())
+
+
+_LOCAL = {"mkdir": _make_folder, "pipe_file": _write_for_good}

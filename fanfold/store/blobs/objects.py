@@ -108,6 +108,14 @@ class Objects:
             self._folder = codec.decode(bound)[0]
         return self._folder
 
+    async def folder_to_clear(self) -> str:
+        """Empty unless the store names one now. A Redis that is back without its data would find all to be orphans."""
+        if not await self._store.get_record(*BINDING):
+            return ""
+        # Where nothing is to be seen, removing it would seem to succeed.
+        await self._check()
+        return self._folder
+
     async def bind(self) -> None:
         """Make this the store's object store, or check that it is. Raises StoreError if another one is in use."""
         bound = await self._store.get_record(*BINDING)
@@ -160,7 +168,8 @@ class Objects:
             await asyncio.sleep(_LOOK_SECONDS)
             with contextlib.suppress(StoreError):
                 await self._check()
-                await self.bucket.write(f"{self._folder}/probe", b"")
+                # A full disk still takes an empty file.
+                await self.bucket.write(f"{self._folder}/probe", bytes(LARGE_BYTES))
                 self._store.objects_away = ""
         if self._store.patient:
             log.warning("The object store is back.")
@@ -220,7 +229,8 @@ class Objects:
                 body = await self.bucket.read(f"{await self.folder()}/{block.name}", block.offset, block.length)
             except Refused as error:
                 await self._check()
-                return self._loss(block, "is missing" if isinstance(error, Missing) else "cannot be read")
+                state = "is missing" if isinstance(error, Missing) else f"cannot be read ({error.cause})"
+                return self._loss(block, state)
         if len(body) != block.length or zlib.crc32(body) != block.checksum:
             return self._loss(block, "is corrupt")
         values: list[Any] = codec.decode(body)

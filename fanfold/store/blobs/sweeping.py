@@ -34,7 +34,7 @@ class Sweeper:
         self._bucket = objects.bucket
 
     async def remove(self, *folders: str) -> None:
-        for folder in folders if (root := await self._objects.folder()) else ():
+        for folder in folders if (root := await self._objects.folder_to_clear()) else ():
             await self._bucket.remove_folder(f"{root}/{folder}")
 
     async def _remove_if_gone(self, job: str) -> None:
@@ -59,7 +59,7 @@ class Sweeper:
 
     async def sweep(self, grace: float = GRACE_SECONDS) -> None:
         """What deletions have left, and replies that the cache has let go."""
-        if not (root := await self._objects.folder()):
+        if not (root := await self._objects.folder_to_clear()):
             return
         # A job is created before its first object, so one that is listed here and unknown afterwards is gone.
         jobs = {name.rpartition("/")[2] for name in await self._bucket.names(f"{root}/jobs", deep=False)}
@@ -87,8 +87,9 @@ class Sweeper:
         return found, is_all
 
     async def _remove_others(self, listed: Sequence[tuple[str, str]], wanted: set[str]) -> None:
-        root = await self._objects.folder()
-        await self._bucket.remove([f"{root}/{name}" for _, name in listed if name not in wanted])
+        orphans = [name for _, name in listed if name not in wanted]
+        if orphans and (root := await self._objects.folder_to_clear()):
+            await self._bucket.remove([f"{root}/{name}" for name in orphans])
 
     async def _sweep_job(self, job: str, grace: float) -> bool:
         """Pages that were packed anew, the journals of rows that ended well, and the maps that went with them."""
