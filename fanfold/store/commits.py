@@ -95,15 +95,16 @@ class GroupCommitter(ABC):
             self._committing, self._group = None, []
 
     async def _commit_patiently(self, operations: list[Operation]) -> list[Any]:
-        pause = 0.05
+        pause, said = 0.05, ""
         while True:
             try:
                 results = await self._commit_upgraded(operations)
             except Unavailable as error:
                 if not self.patient:
                     raise
-                if not self.outage:
+                if str(error) not in said:
                     log.warning("%s Answers are kept and nothing new is sent until it is back.", error)
+                    said += str(error)
                 self.outage = str(error)
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, 0.5)

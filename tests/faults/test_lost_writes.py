@@ -162,6 +162,7 @@ def test_a_commit_is_safe_only_once_every_replica_has_it(monkeypatch):
 
     def look(number, *offsets):
         replicas = {f"slave{index}": {"offset": offset} for index, offset in enumerate(offsets)}
+        replicas |= {"slave9": {"port": 0, "offset": 0}} if number == 3 else {}  # A backup is being taken.
         info = {"role": "master", "master_repl_offset": 100 * number, "repl_backlog_active": 1, **replicas}
         return replication.safe_number(number, info)
 

@@ -7,8 +7,10 @@ from urllib.parse import quote
 import pytest
 import trustme
 
+from fanfold.core.errors import InputError
+from fanfold.store.redis.address import read_address
 from tests.faults.replicated import Sentinel
-from tests.faults.support import submit
+from tests.faults.support import assert_exact, submit
 from tests.harness import ROOT, RedisServer, Site, eventually, free_port, marker, read_lines
 
 PASSWORD = "hunter2 @:/?#%41+&é"
@@ -34,11 +36,12 @@ def urls(tmp_path_factory):
         as_user = f"redis://{{}}:{quote(PASSWORD, safe='')}2@127.0.0.1:{redis.port}/1".format
         yield {
             "tls": f"rediss://{LOGIN}127.0.0.1:{port}/2?ssl_ca_certs={folder}/ca.pem",
-            "socket": f"unix://{LOGIN}{short}/r.sock?db=3",
+            "socket": f"unix://{LOGIN}{short}/r.sock?db=3&decode_responses=True",
             "user": as_user("team"),
             "no INFO": as_user("blind"),
             "no scripts": as_user("mute"),
             "wrong password": f"redis://:hunter2@127.0.0.1:{redis.port}/0",
+            "no password": redis.url,
             "unescaped password": f"redis://:{PASSWORD}@127.0.0.1:{redis.port}/0".replace(" @:", ""),
             "unknown authority": f"rediss://{LOGIN}127.0.0.1:{port}/0?ssl_ca_certs={folder}/other.pem",
             "wrong name": f"rediss://{LOGIN}localhost:{port}/0?ssl_ca_certs={folder}/ca.pem",
@@ -62,6 +65,7 @@ def test_client_worker_and_scheduler_log_in_and_never_show_the_password(tmp_path
     ("kind", "message"),
     [
         ("wrong password", "refused the login"),
+        ("no password", "needs a password"),
         ("no scripts", "forbids this user"),
         ("unescaped password", "not a Redis URL"),
         ("unknown authority", "certificate"),
@@ -73,6 +77,46 @@ def test_a_failed_login_names_its_cause_and_not_the_password(tmp_path, provider,
         for process in [site.start("worker"), site.start("schedule", "run")]:
             assert message in process.wait(2).stderr
             assert "hunter2" not in process.stderr
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        *(f":{head}{sign}hunter2@host:6379/0" for head in ("", "12") for sign in "/?#"),
+        *(f":hunter2@host:6379/{database}" for database in ("fanfold", "O", "1/2", "-1")),
+    ],
+)
+def test_a_url_that_would_lead_to_another_host_or_database_is_refused(rest):
+    with pytest.raises(InputError, match="not a Redis URL") as raised:
+        read_address(f"redis://{rest}")
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("url", ["redis://host", "redis://host/", " redis://host/0/\n", "redis://:a@b@host?db=0"])
+def test_a_url_may_be_written_loosely(url):
+    options = read_address(url).options
+    assert (options["host"], options.get("db", 0)) == ("host", 0)
+
+
+def test_a_redis_that_has_forgotten_the_user_is_waited_for_and_no_answer_is_lost(tmp_path, provider):
+    with RedisServer(tmp_path, appendfsync="always") as redis, Site(tmp_path, provider, redis) as site:
+        making_the_user = "ACL", "SETUSER", "team", "on", ">hunter2", "~*", "&*", "+@all"
+        redis.client.execute_command(*making_the_user)
+        site.set(redis_url=redis.url.replace("//", "//team:hunter2@"))
+        worker = site.worker(concurrency=4)
+        provider.hold()
+        run = site.start("run", site.job(), site.rows(12), "--json", "--out", "out.jsonl").wait_for("Following job")
+        provider.wait_for(held=4)
+
+        redis.kill()
+        redis.start()
+        provider.release()
+        for process in (worker, run):
+            process.wait_for("refused the login")
+        redis.client.execute_command(*making_the_user)
+
+        assert_exact(run.wait(0).json, provider.bill())
+        assert "Traceback" not in worker.signal().wait(0).stderr
 
 
 def test_a_user_without_info_is_told_what_that_costs_and_its_jobs_run(tmp_path, provider, urls):

@@ -72,6 +72,11 @@ def test_a_mistake_is_named(tmp_path, provider, guarded, right, wrong, message):
     assert "hunter2" not in refused
 
 
+def test_a_redis_in_place_of_the_sentinels_is_named(tmp_path, provider, redis_server):
+    with Site(tmp_path, provider, redis_url=f"redis+sentinel://127.0.0.1:{redis_server.port}/{NAME}/0") as site:
+        assert "that is no Sentinel" in site.fanfold("jobs", expect=2).stderr
+
+
 @pytest.mark.full
 def test_the_nodes_of_the_compose_file_fail_over_and_keep_their_roles_at_a_restart(tmp_path, provider):
     services, password = YAML(typ="safe").load(REPLICA)["services"], SECRETS["REDIS_PASSWORD"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -12,6 +13,8 @@ from fanfold.core.errors import InputError
 HostAndPort = tuple[str, int]
 
 _SENTINEL_PORT = 26379
+# An application's URL may have `decode_responses`, under which the store's bytes could not be read.
+_IGNORED = ("connection_class", "max_connections", "decode_responses")
 _PLAIN_FORM = "redis://HOST:6379/0"
 _SENTINEL_FORM = "redis+sentinel://:PASSWORD@HOST:26379,HOST:26379/NAME/0"
 
@@ -39,7 +42,16 @@ def _where(options: dict[str, Any]) -> str:
 
 def _options(url: str) -> dict[str, Any]:
     found = parse_url(url)  # type: ignore[no-untyped-call]
-    return {name: value for name, value in found.items() if name not in ("connection_class", "max_connections")}
+    return {name: value for name, value in found.items() if name not in _IGNORED}
+
+
+def _plain(scheme: str, url: str) -> Address:
+    """redis-py reads a mistyped database as 0, and a password that holds / ? or # as the way to localhost."""
+    parts = urlsplit(url)
+    is_cut = not parts.hostname and "@" in url.partition(parts.netloc or "//")[2]
+    if scheme != "unix" and (is_cut or not re.fullmatch(r"/*\d*/*", parts.path)):
+        raise ValueError
+    return Address(scheme, _options(url))
 
 
 def _with_sentinels(scheme: str, url: str) -> Address:
@@ -54,7 +66,7 @@ def _with_sentinels(scheme: str, url: str) -> Address:
     password = options.pop("sentinel_password", options.get("password"))
     own = {"username": options.pop("sentinel_username", "default" if password else None), "password": password}
     own |= {key: value for key, value in options.items() if key.startswith("ssl_")}
-    sentinels = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    sentinels = [urlsplit(f"//{host.strip()}") for host in hosts.split(",")]
     if not all(each.hostname for each in sentinels):
         raise ValueError
     reached = tuple({**own, "host": each.hostname, "port": each.port or _SENTINEL_PORT} for each in sentinels)
@@ -62,12 +74,14 @@ def _with_sentinels(scheme: str, url: str) -> Address:
 
 
 def read_address(url: str) -> Address:
+    url = url.strip()
     scheme, plus, kind = url.partition("://")[0].lower().partition("+")
     try:
         if plus and kind == "sentinel":
             return _with_sentinels(scheme, url)
-        return Address(scheme, _options(url))
+        return _plain(scheme, url)
     except ValueError:
         # The error itself may quote a part of the password.
         form = _SENTINEL_FORM if "sentinel" in (scheme, kind) else _PLAIN_FORM
-        raise InputError(f"FANFOLD_REDIS_URL is not a Redis URL. It should look like {form}.") from None
+        advice = " Percent-encode all but letters and digits in its password." if "@" in url else ""
+        raise InputError(f"FANFOLD_REDIS_URL is not a Redis URL. It should look like {form}.{advice}") from None

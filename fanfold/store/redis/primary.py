@@ -136,7 +136,10 @@ class Primary:
         try:
             yield
         except redis_errors.AuthenticationError as error:
-            raise StoreError(f"{self.place} refused the login: {error} Check FANFOLD_REDIS_URL.") from None
+            cause = "it needs a password." if "HELLO" in str(error) else error
+            # One that has worked is waited for: a restarted or promoted Redis may lack the user, and answers are held.
+            kind = Gone if self.finds else StoreError
+            raise kind(f"{self.place} refused the login: {cause} Check FANFOLD_REDIS_URL.") from None
         except redis_errors.NoPermissionError as error:
             advice = "docs/operations.md says what its ACL must allow."
             raise Forbidden(f"{self.place} forbids this user something: {str(error).rstrip('.')}. {advice}") from None
@@ -168,6 +171,8 @@ class Primary:
                     state, address = await both.execute(raise_on_error=False)
                     if address is None:
                         return StoreError(f"There is no {self.place}. Check the name in FANFOLD_REDIS_URL.")
+                    if "unknown command" in str(state):
+                        return StoreError(f"There is no {self.place}: that is no Sentinel. Check the ports.")
                     for reply in (state, address):
                         if isinstance(reply, Exception):
                             raise reply

@@ -39,7 +39,8 @@ class Replication:
             marks.clear()
         marks.append(_Mark(number, info.get("master_repl_offset", 0), now))
         listed = (each for name, each in info.items() if name.startswith("slave") and isinstance(each, dict))
-        offsets = [each.get("offset", 0) for each in listed]
+        # `redis-cli --rdb` is listed too, with no port.
+        offsets = [each.get("offset", 0) for each in listed if each.get("port") != 0]
         if len(offsets) >= self._replicas or now - self._counted > _MISSED_SECONDS:
             self._replicas, self._counted = len(offsets), now
         # A primary keeps a backlog only if it has had a replica, or been one.
