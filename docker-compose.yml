@@ -9,6 +9,12 @@ x-environment: &environment
   # The password is part of a URL here, so keep it to letters and digits.
   FANFOLD_REDIS_URL: redis://:${REDIS_PASSWORD:?Set REDIS_PASSWORD in .env}@redis:6379/0
   FANFOLD_CONFIG: /app/config/fanfold.toml
+  # For an object store. Each is passed on if it is set, here or in .env.
+  FANFOLD_BLOB_URL:
+  AWS_ENDPOINT_URL:
+  AWS_DEFAULT_REGION:
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
 
 x-service: &service
   build:
@@ -57,7 +63,7 @@ services:
     command: [worker, --concurrency, "${WORKER_CONCURRENCY:-200}"]
     environment:
       <<: *environment
-      # Only workers hold keys. Each is passed on if it is set, here or in .env.
+      # Only workers hold the providers' keys. Each is passed on if it is set, here or in .env.
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
       ANTHROPIC_API_KEY:

@@ -37,6 +37,13 @@ def test_every_process_has_longer_to_stop_than_it_takes_to_drain(deployment):
     )
 
 
+def test_one_setting_gives_every_process_the_same_object_store():
+    for role, service in YAML(typ="safe").load(COMPOSE)["services"].items():
+        assert ({"FANFOLD_BLOB_URL", "AWS_SECRET_ACCESS_KEY"} <= service["environment"].keys()) == (role != "redis")
+    for path in MANIFESTS:
+        assert ("{name: fanfold-objects, optional: true}" in path.read_text()) == (path.stem != "redis")
+
+
 def test_redis_is_unpublished_no_secret_has_a_default_and_workers_can_be_scaled():
     services = YAML(typ="safe").load(COMPOSE)["services"]
     assert [port.split(":")[0] for service in services.values() for port in service.get("ports", ())] == ["127.0.0.1"]

@@ -33,6 +33,8 @@ spec:
               value: redis://:$(REDIS_PASSWORD)@fanfold-redis:6379/0
             - name: FANFOLD_CONFIG
               value: /app/config/fanfold.toml
+          envFrom:
+            - secretRef: {name: fanfold-objects, optional: true}
           livenessProbe:
             exec:
               command: [fanfold, health, scheduler, --liveness]

@@ -35,6 +35,8 @@ spec:
             - name: FANFOLD_API_TOKEN
               valueFrom:
                 secretKeyRef: {name: fanfold, key: FANFOLD_API_TOKEN}
+          envFrom:
+            - secretRef: {name: fanfold-objects, optional: true}
           ports:
             - {name: http, containerPort: 8000}
           readinessProbe:

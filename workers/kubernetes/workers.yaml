@@ -35,6 +35,7 @@ spec:
               value: /app/config/fanfold.toml
           envFrom:
             - secretRef: {name: fanfold-keys}
+            - secretRef: {name: fanfold-objects, optional: true}
           livenessProbe:
             exec:
               command: [fanfold, health, worker, --liveness]
