@@ -108,4 +108,6 @@ def make_app(primary: Primary, namespace: str) -> Celery:
             "worker_cancel_long_running_tasks_on_connection_loss": False,
         }
     )
+    # Left to their first use, tasks are made by the consumer's thread and the first chord's at once, and one fails.
+    app.finalize()
     return app

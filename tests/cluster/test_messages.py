@@ -4,7 +4,10 @@ import re
 import signal
 
 import pytest
+from celery.local import Proxy as Promise
 
+from fanfold.cluster.app import make_app
+from fanfold.store.redis.primary import Primary
 from tests.faults.support import (
     LEASE,
     PLUGINS,
@@ -28,6 +31,11 @@ def assert_collected_once(site, run):
     assert status["output"] == " ".join(marker(number) for number in range(COUNT))
     assert site.provider.bill().requests == COUNT + 1
     assert_exact(status, site.provider.bill())
+
+
+def test_no_task_is_left_for_two_threads_to_make_at_once(redis_server):
+    app = make_app(Primary(redis_server.url), "test")
+    assert not issubclass(type(app.task(name="task", shared=False)(lambda: None)), Promise)
 
 
 def test_every_message_may_be_delivered_twice(cluster):
