@@ -1,6 +1,7 @@
 """Redis as operators run it: with a password, with TLS, on a socket, and shared."""
 
 import re
+import shutil
 import tempfile
 from urllib.parse import quote
 
@@ -9,8 +10,10 @@ import trustme
 
 from fanfold.core.errors import InputError
 from fanfold.store.redis.address import read_address
+from fanfold.store.types import as_text
 from tests.faults.replicated import Sentinel
 from tests.faults.support import assert_exact, submit
+from tests.faults.test_objects import JOB, answers, expected, rows_of
 from tests.harness import ROOT, RedisServer, Site, eventually, free_port, marker, read_lines
 
 PASSWORD = "hunter2 @:/?#%41+&é"
@@ -119,6 +122,17 @@ def test_a_redis_that_has_forgotten_the_user_is_waited_for_and_no_answer_is_lost
         assert "Traceback" not in worker.signal().wait(0).stderr
 
 
+def test_the_manuals_acl_allows_every_command_of_the_scripts(redis_server):
+    [rules] = re.findall(r"ACL SETUSER .*>PASSWORD (.*)", (ROOT / "docs/operations.md").read_text())
+    allowed = set()
+    for sign, is_category, name in re.findall(r" ([+-])(@?)(\w+)", rules):
+        names = {as_text(each) for each in redis_server.client.acl_cat(name)} if is_category else {name}
+        allowed = allowed | names if sign == "+" else allowed - names
+    scripts = "".join(path.read_text() for path in (ROOT / "fanfold/store/redis").glob("*.lua"))
+    used = {word.lower() for word in re.findall(r"'([A-Z]+)'", scripts)} & redis_server.client.command().keys()
+    assert {"hset", "time", "publish"} <= used <= allowed
+
+
 def test_a_user_without_info_is_told_what_that_costs_and_its_jobs_run(tmp_path, provider, urls):
     with Site(tmp_path, provider, redis_url=urls["no INFO"]) as site:
         worker = site.worker()
@@ -163,16 +177,27 @@ def test_two_deployments_share_one_redis_and_nothing_else(tmp_path, provider):
 
 
 @pytest.mark.full
-def test_a_backup_restored_as_the_manual_says_goes_on_with_its_jobs(tmp_path, provider):
-    restored = RedisServer(tmp_path, appendonly="no")
-    with RedisServer(tmp_path) as redis, Site(tmp_path, provider, redis) as site:
-        job = site.client().submit(site.job(), site.rows(3))
+@pytest.mark.parametrize("has_objects", [False, True])
+def test_a_backup_restored_as_the_manual_says_goes_on_with_its_jobs(tmp_path, provider, has_objects):
+    restored, objects = RedisServer(tmp_path, appendonly="no"), tmp_path / "objects"
+    objects.mkdir()
+    with RedisServer(tmp_path, repl_diskless_sync_delay=0) as redis, Site(tmp_path, provider, redis) as site:
+        site.set(blob_url=objects if has_objects else "", lease_seconds=4)
+        worker = site.worker(concurrency=2)
+        provider.hold(after=6)
+        job = site.client().submit(JOB, rows_of(12, 20_000), cache=False)
+        provider.wait_for(held=2)
         site.spawn(["redis-cli", "-p", redis.port, "--rdb", restored.folder / "dump.rdb"]).wait(0)
+        copy = shutil.copytree(objects, tmp_path / "copy")
+        worker.kill()
+        shutil.rmtree(objects)
+        provider.release()
         with restored:
             restored.client.config_set("appendonly", "yes")
             eventually(lambda: (info := restored.client.info())["aof_rewrites"] and not info["aof_rewrite_in_progress"])
         restored.config["appendonly"] = "yes"
         with restored:
-            site.set(redis_url=restored.url)
+            site.set(redis_url=restored.url, blob_url=copy if has_objects else "")
             site.worker()
-            assert site.fanfold("wait", job.id, "--json").json["rows"]["ok"] == 3
+            assert site.fanfold("wait", job.id, "--json").json["unknownAttempts"] == 2
+            assert (answers(site.client().job(job.id)), provider.bill().requests) == (expected(12), 14)

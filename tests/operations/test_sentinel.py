@@ -10,8 +10,8 @@ from ruamel.yaml import YAML
 from fanfold.core.errors import InputError
 from fanfold.store.redis.address import read_address
 from tests.faults.replicated import NAME, Sentinel
-from tests.faults.support import submit
-from tests.harness import ROOT, RedisServer, Site, eventually, free_port
+from tests.faults.support import assert_exact, submit
+from tests.harness import PATIENCE, ROOT, RedisServer, Site, eventually, free_port
 from tests.operations.deployments import REPLICA, SECRETS
 
 
@@ -31,20 +31,34 @@ def test_a_wrong_url_is_refused_with_the_right_form_and_without_its_password(res
     assert "hunter2" not in str(raised.value)
 
 
-@pytest.fixture(scope="module")
-def guarded(tmp_path_factory):
-    """A primary and a Sentinel, each with TLS and a password of its own."""
-    folder, authority, port = tmp_path_factory.mktemp("sentinel"), trustme.CA(), free_port()
+def tls_settings(folder):
+    authority = trustme.CA()
     authority.cert_pem.write_to_path(folder / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "redis.pem")
     tls = {"tls-cert-file": folder / "redis.pem", "tls-key-file": folder / "redis.pem", "tls-auth-clients": "no"}
-    tls |= {"tls-ca-cert-file": folder / "ca.pem", "tls-replication": "yes"}
+    return tls | {"tls-ca-cert-file": folder / "ca.pem", "tls-replication": "yes"}
+
+
+def sentinel_lines(tls, port):
     lines = ["port 0", "tls-port PORT", "requirepass hunter2s", *(f"{name} {value}" for name, value in tls.items())]
-    lines += [f"sentinel monitor {NAME} 127.0.0.1 {port} 1", f"sentinel auth-pass {NAME} hunter2"]
-    with RedisServer(folder, requirepass="hunter2", tls_port=port, **tls), Sentinel(folder, lines) as sentinel:
-        query = f"ssl_ca_certs={folder}/ca.pem&sentinel_password=hunter2s"
-        # Nothing answers at the first address.
-        yield f"rediss+sentinel://:hunter2@127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}/{NAME}/3?{query}"
+    return [*lines, f"sentinel monitor {NAME} 127.0.0.1 {port} 1", f"sentinel auth-pass {NAME} hunter2"]
+
+
+def url_of(folder, sentinel):
+    """Nothing answers at its first address."""
+    query = f"ssl_ca_certs={folder}/ca.pem&sentinel_password=hunter2s"
+    return f"rediss+sentinel://:hunter2@127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}/{NAME}/3?{query}"
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    """A primary and a Sentinel, each with TLS and a password of its own."""
+    tls, port = tls_settings(folder := tmp_path_factory.mktemp("sentinel")), free_port()
+    with (
+        RedisServer(folder, requirepass="hunter2", tls_port=port, **tls),
+        Sentinel(folder, sentinel_lines(tls, port)) as sentinel,
+    ):
+        yield url_of(folder, sentinel)
 
 
 def test_a_job_runs_through_sentinels_with_passwords_and_tls(tmp_path, provider, guarded):
@@ -75,6 +89,31 @@ def test_a_mistake_is_named(tmp_path, provider, guarded, right, wrong, message):
 def test_a_redis_in_place_of_the_sentinels_is_named(tmp_path, provider, redis_server):
     with Site(tmp_path, provider, redis_url=f"redis+sentinel://127.0.0.1:{redis_server.port}/{NAME}/0") as site:
         assert "that is no Sentinel" in site.fanfold("jobs", expect=2).stderr
+
+
+@pytest.mark.full
+def test_a_worker_follows_a_failover_with_passwords_and_tls(tmp_path, provider):
+    tls, ports = tls_settings(tmp_path), [free_port(), free_port()]
+    config = {"requirepass": "hunter2", "masterauth": "hunter2", "repl_diskless_sync_delay": 0, **tls}
+    lines = [*sentinel_lines(tls, ports[0]), f"sentinel down-after-milliseconds {NAME} 1500"]
+    with (
+        RedisServer(tmp_path, tls_port=ports[0], **config) as primary,
+        RedisServer(tmp_path, tls_port=ports[1], replicaof=f"127.0.0.1 {ports[0]}", **config) as replica,
+        Sentinel(tmp_path, lines) as sentinel,
+        Site(tmp_path, provider, redis_url=url_of(tmp_path, sentinel)) as site,
+    ):
+        sentinel.process.wait_for("+slave")
+        worker = site.worker(concurrency=8)
+        provider.hold(after=20)
+        job = submit(site.client(), 200)
+        provider.wait_for(held=8)
+        eventually(lambda: "db3" in replica.client.info("keyspace") and primary.client.wait(1, 100))
+
+        primary.kill()
+        provider.release()
+
+        worker.wait_for(f"The primary is now at 127.0.0.1:{ports[1]}")
+        assert_exact(job.wait(PATIENCE).to_json(), provider.bill())
 
 
 @pytest.mark.full
