@@ -157,6 +157,8 @@ async def _serve(file: Path | None) -> None:
     from fanfold.schedules.scheduler import Scheduler
 
     async with AsyncClient() as client:
+        for warning in await client.warnings():
+            log.warning("%s", warning)
         for sentence in await _declare(Schedules(client), file) if file else ():
             log.info("%s", sentence)
         runs_on = "the workers" if client.on_cluster else "this process, since FANFOLD_REDIS_URL is not set"

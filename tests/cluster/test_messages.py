@@ -35,7 +35,7 @@ def assert_collected_once(site, run):
 
 def test_no_task_is_left_for_two_threads_to_make_at_once(redis_server):
     app = make_app(Primary(redis_server.url), "test")
-    assert not issubclass(type(app.task(name="task", shared=False)(lambda: None)), Promise)
+    assert not issubclass(type(app.task(name="task", shared=False)(marker)), Promise)
 
 
 def test_every_message_may_be_delivered_twice(cluster):

@@ -8,6 +8,9 @@ import random
 import pytest
 
 from fanfold.core import codec
+from fanfold.store.blobs.packing import PACKED
+from fanfold.store.types import OBJECT_JOBS
+from tests.faults.replicated import BehindOneAddress
 from tests.faults.support import Proxy, assert_exact
 from tests.harness import MODEL, PATIENCE, RedisServer, Site, eventually, marker, read_lines
 from tests.store.test_objects import Folder
@@ -175,18 +178,41 @@ def test_a_lost_reply_fails_its_row_and_is_asked_for_again_only_by_a_retry(embed
     assert (job.wait(PATIENCE).rows.ok, provider.bill().requests) == (1, 4)
 
 
-def test_workers_without_the_fleets_object_store_are_told_and_take_no_row(cluster, tmp_path):
+def test_processes_without_the_fleets_object_store_are_told_and_take_no_row(cluster, tmp_path):
     early = cluster.worker()
     folder, other = Folder(tmp_path / "objects"), Folder(tmp_path / "other")
     cluster.set(blob_url=folder.path)
     job = cluster.client().submit(JOB, rows_of(3, 20_000))
     late = [cluster.worker(wait=False, env={"FANFOLD_BLOB_URL": url}) for url in ("", str(other.path))]
+    late += [cluster.start("schedule", "run", env={"FANFOLD_BLOB_URL": url}) for url in ("", str(other.path))]
     for worker in (early, *late):
         assert worker.wait().returncode
         assert str(folder.path) in worker.stderr and "FANFOLD_BLOB_URL" in worker.stderr
         assert "Traceback" not in worker.stderr
     cluster.worker()
     assert job.wait(PATIENCE).rows == (3, 3, 0)
+
+
+@pytest.mark.full
+def test_replies_in_objects_are_not_paid_for_again_when_the_promoted_replica_lacks_their_references(tmp_path, provider):
+    folder = Folder(tmp_path / "objects")
+    with BehindOneAddress(tmp_path) as pair, Site(tmp_path, provider, pair, blob_url=folder.path) as site:
+        site.worker(concurrency=4)
+        provider.configure(rules=[{"text": "{markers} " + words(0, 40_000)}])
+        provider.hold()
+        job = site.client().submit(JOB, rows_of(60, 2000), cache=False)
+        provider.wait_for(held=4)
+        pair.catch_up()
+        pair.hold_replica()
+        provider.release()
+        job.wait(PATIENCE)
+        eventually(lambda: pair.client.hget(f"{site.namespace}:records:{OBJECT_JOBS}", job.id) == PACKED)
+
+        pair.kill_primary()
+
+        assert_exact(job.wait(PATIENCE).to_json(), provider.bill())
+        assert "is saved again" in site.workers[0].stderr
+        assert [(name, output.split()[0]) for name, output in answers(job)] == expected(60)
 
 
 def test_a_job_too_large_for_redis_fits_with_an_object_store(tmp_path, provider):
