@@ -121,13 +121,15 @@ def settle_attempt(
 
 @operation
 def get_cached(tx: Transaction, job_id: str, key: str) -> Any:
+    if key in tx.cached:
+        tx.flush_cache()
     return tx.value("SELECT reply FROM cache WHERE key = ? AND job != ?", key, job_id, default=b"")
 
 
 @operation
 def put_cached(tx: Transaction, job_id: str, key: str, reply: bytes, most_bytes: int) -> int:
     if tx.job(job_id):
-        tx.execute("INSERT OR REPLACE INTO cache VALUES (?, ?, ?, ?)", (key, job_id, tx.now, reply))
+        tx.cached[key] = job_id, reply
         tx.most_cache_bytes = most_bytes
     return 1
 
@@ -143,6 +145,7 @@ def record_hit(tx: Transaction, claim: Claim, attempt: Attempt, counts: Sequence
 @operation
 def clear_cache(tx: Transaction) -> int:
     tx.deleted = True
+    tx.flush_cache()
     return tx.execute("DELETE FROM cache").rowcount
 
 

@@ -101,6 +101,7 @@ def delete_job(tx: Transaction, job_id: str, with_cache: bool) -> int:
     tx.execute("UPDATE jobs SET status = 'deleted', finished = 0, claimable = 0, closing = 0 WHERE id = ?", (job_id,))
     tx.jobs[job_id] = None
     tx.news.add(job_id)
+    tx.flush_cache()
     for table in _LARGE_TABLES + ("cache",) * with_cache:
         query = f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE job = ? LIMIT ?)"
         if tx.execute(query, (job_id, _DELETE_AT_ONCE)).rowcount == _DELETE_AT_ONCE:
@@ -119,6 +120,7 @@ def delete_job(tx: Transaction, job_id: str, with_cache: bool) -> int:
 
 @operation
 def expire(tx: Transaction, retention_seconds: float, cache_seconds: float, staging_seconds: float) -> list[str]:
+    tx.flush_cache()
     oldest = "SELECT rowid FROM cache ORDER BY rowid LIMIT 1000"
     while tx.execute(f"DELETE FROM cache WHERE rowid IN ({oldest}) AND saved <= ?", (tx.now - cache_seconds,)).rowcount:
         pass

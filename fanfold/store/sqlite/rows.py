@@ -157,7 +157,7 @@ def end_row(
     if (held := _give_up(tx, claim)) is None:
         return 0
     job, found, _ = held
-    tx.execute("INSERT INTO outcomes VALUES (?, ?, ?, ?)", (job.id, claim.row, bool(cause), outcome))
+    tx.execute("INSERT INTO outcomes VALUES (?, ?, ?, ?)", (job.id, claim.row, 1 if cause else 0, outcome))
     found.ended += 1
     found.failed += bool(cause)
     if found.id == CLOSING_MAP:

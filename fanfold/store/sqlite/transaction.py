@@ -63,6 +63,8 @@ class Transaction:
         self._as_written: dict[str, dict[str, Any]] = {}
         self.counters: Counter[tuple[str, str, str]] = Counter()
         self._series: dict[tuple[str, str, str | int], Sequence[int]] = {}
+        self.cached: dict[str, tuple[str, bytes]] = {}
+        """What is yet to be put in the cache: by key, the job and the reply."""
         self.most_cache_bytes = 0
         self.deleted = False
 
@@ -135,7 +137,19 @@ class Transaction:
         )
         self.counters.clear()
 
+    def flush_cache(self) -> None:
+        """Many to a statement: with the table's triggers, SQLite first copies each page that a statement changes."""
+        entries = [(key, job_id, self.now, reply) for key, (job_id, reply) in self.cached.items()]
+        self.cached.clear()
+        while entries:
+            # Few lengths, so that the statements stay prepared.
+            count = 2 ** min(len(entries).bit_length() - 1, 6)
+            statement = f"INSERT OR REPLACE INTO cache VALUES {', '.join(['(?, ?, ?, ?)'] * count)}"
+            self.execute(statement, [value for entry in entries[:count] for value in entry])
+            del entries[:count]
+
     def flush(self) -> None:
+        self.flush_cache()
         self.flush_counters()
         for job in filter(None, self.jobs.values()):
             if job.status == "running" and job.tool_asks and not (job.ready or job.running or job.batch_asks):
