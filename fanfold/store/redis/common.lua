@@ -63,8 +63,15 @@ local memory_full = false
 -- What most operations touch is read once per commit, and written once at its end.
 local jobs, maps, gates, series, news, as_written = {}, {}, {}, {}, {}, {}
 
+-- Joining and hashing a name costs about as much as a small command, and a commit uses each name many times.
+local job_keys = {}
+
 local function job_key(id, part)
-  return prefix .. 'job:' .. id .. (part and ':' .. part or '')
+  if not part then return prefix .. 'job:' .. id end
+  local keys = job_keys[id] or {}
+  local key = keys[part] or prefix .. 'job:' .. id .. ':' .. part
+  job_keys[id], keys[part] = keys, key
+  return key
 end
 
 local function read_packed(key, field)
