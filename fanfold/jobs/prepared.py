@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fanfold.core import codec
@@ -56,7 +56,7 @@ class PreparedJob(ABC):
     def _check(self, row_id: Any, fields: dict[str, Any] | None, *, is_document: bool) -> None: ...
 
     @abstractmethod
-    async def _run(self, run: Run, record: Record, shown: Shown | None) -> WorkflowResult: ...
+    def _run(self, run: Run, record: Record, shown: Shown | None) -> Awaitable[WorkflowResult]: ...
 
     def reshape(self, shape: Shape) -> Mapping[str, Any] | None:
         return None
@@ -148,8 +148,8 @@ class _BuiltInJob(PreparedJob):
         has_pictures = record.origin.is_document and bool((record.origin.fields or {}).get("images"))
         return codec.digest(sent), 10**9 if has_pictures else estimate_tokens(as_text(sent))
 
-    async def _run(self, run: Run, record: Record, shown: Shown | None) -> WorkflowResult:
-        return await self._workflow.function(run, self.setup, self.context(record, shown))
+    def _run(self, run: Run, record: Record, shown: Shown | None) -> Awaitable[WorkflowResult]:
+        return self._workflow.function(run, self.setup, self.context(record, shown))
 
 
 class _PluginJob(PreparedJob):

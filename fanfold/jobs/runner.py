@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
+from fanfold.engine.host.outcome import Outcome
 from fanfold.engine.run import registry
 from fanfold.engine.run.assignment import Assignment
 from fanfold.engine.run.context import Run
@@ -35,16 +36,17 @@ def _prepare_rows(spec: Mapping[str, Any]) -> Any:
     return _prepare_asker(spec) if "child" in spec else None
 
 
-async def _run_row(run: Run, row: Mapping[str, Any], child: Any) -> Any:
-    return await (child or run.job.prepared(prepare_pipeline)).run_row(run, row)
+def _run_row(run: Run, row: Mapping[str, Any], child: Any) -> Awaitable[Outcome]:
+    running: Awaitable[Outcome] = (child or run.job.prepared(prepare_pipeline)).run_row(run, row)
+    return running
 
 
-async def _run_stage(run: Run, group: Any, shared: list[int]) -> Any:
-    return await run.job.prepared(prepare_pipeline).run_stage(run, group, *shared)
+def _run_stage(run: Run, group: Any, shared: list[int]) -> Awaitable[Outcome]:
+    return run.job.prepared(prepare_pipeline).run_stage(run, group, *shared)
 
 
-async def _run_group(run: Run, group: Any, shared: list[int]) -> Any:
-    return await run.job.prepared(prepare_pipeline).run_group(run, group, *shared)
+def _run_group(run: Run, group: Any, shared: list[int]) -> Awaitable[Any]:
+    return run.job.prepared(prepare_pipeline).run_group(run, group, *shared)
 
 
 async def _finish(run: Run, row: None, spec: Mapping[str, Any]) -> dict[str, Any] | None:

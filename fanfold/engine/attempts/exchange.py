@@ -88,23 +88,10 @@ class Exchange:
             finally:
                 if clock:
                     clock.shift(waiting=-1)
-            return cached or await self._work()
+            return cached or await self._send()
         finally:
             if held:
                 held.free()
-
-    async def _work(self) -> Reply:
-        clock = self.query.clock
-        if clock:
-            clock.shift(working=1)
-        try:
-            return await self._send()
-        finally:
-            self._let_go()
-            self.host.intake.free(self.call)
-            self.line.advance()
-            if clock:
-                clock.shift(working=-1)
 
     def _let_go(self) -> None:
         self.server.in_flight -= 1
@@ -175,43 +162,52 @@ class Exchange:
             raise
 
     async def _send(self) -> Reply:
+        """One function, since every frame that a call waits in is woken again, from cold memory, by its reply."""
         query, job, driver, server = self.query, self.job, self.query.driver, self.server
         self.call.server, self.call.intake = server.url, self.host.intake
-        number = 0 if query.spells else server.number()
-        sent = time.monotonic()
+        number, answers = 0 if query.spells else server.number(), server.answers
+        if clock := query.clock:
+            clock.shift(working=1)
         try:
-            reply = await self._call_in_time()
-        except DriverError as error:
-            await self._settle_error(error, number, sent)
-            raise
-        except BaseException:
-            job.store.settle_attempt(self.row.claim, self.attempt, _ABANDONED)
-            raise
-        seconds = time.monotonic() - sent
-        server.answered(number)
+            sent = time.monotonic()
+            try:
+                async with asyncio.timeout(driver.timeout):
+                    reply = await driver.send(self.call)
+            except (DriverError, TimeoutError) as error:
+                failure = error if isinstance(error, DriverError) else self._timed_out(answers)
+                await self._settle_error(failure, number, sent)
+                raise failure from failure.__cause__
+            except BaseException:
+                job.store.settle_attempt(self.row.claim, self.attempt, _ABANDONED)
+                raise
+            await self._settle_reply(reply, number, time.monotonic() - sent)
+            return reply
+        finally:
+            self._let_go()
+            self.host.intake.free(self.call)
+            self.line.advance()
+            if clock:
+                clock.shift(working=-1)
+
+    def _timed_out(self, answers_before: int) -> DriverError:
+        driver, server = self.query.driver, self.server
+        message = f"{driver.name} gave no answer within {driver.timeout:g} s."
+        if server.in_flight > 1 and server.answers > answers_before:
+            message += (
+                f" It answered others meanwhile and has {server.in_flight} calls from this process, so calls may be"
+                " queueing there. Lower --concurrency, or the provider's `concurrency`."
+            )
+        return DriverError(message, kind="timeout", unknown=True)
+
+    async def _settle_reply(self, reply: Reply, number: int, seconds: float) -> None:
+        query, claim = self.query, self.row.claim
+        self.server.answered(number)
         corrections = self.provider.limiter.settled(self.passage, reply.usage, reply.limits)
         entry = query.received(reply)
         waits = not self.row.is_harmless or len(reply.content) > _LARGE_REPLY_CHARACTERS
         saved = query.path, entry, corrections, query.rejected
-        await settle(
-            self.host, self.row.claim, self.attempt, driver, reply, seconds, *saved, waits=waits, call=self.call
-        )
+        await settle(self.host, claim, self.attempt, query.driver, reply, seconds, *saved, waits=waits, call=self.call)
         self.row.saved(query.path, entry)
-        return reply
-
-    async def _call_in_time(self) -> Reply:
-        driver, server, answers = self.query.driver, self.server, self.server.answers
-        try:
-            async with asyncio.timeout(driver.timeout):
-                return await driver.send(self.call)
-        except TimeoutError:
-            message = f"{driver.name} gave no answer within {driver.timeout:g} s."
-            if server.in_flight > 1 and server.answers > answers:
-                message += (
-                    f" It answered others meanwhile and has {server.in_flight} calls from this process, so calls may be"
-                    " queueing there. Lower --concurrency, or the provider's `concurrency`."
-                )
-            raise DriverError(message, kind="timeout", unknown=True) from None
 
     async def _settle_error(self, error: DriverError, number: int, sent: float) -> None:
         query, job, driver, (limiter, servers) = self.query, self.job, self.query.driver, self.provider
