@@ -87,6 +87,16 @@ def test_an_idle_worker_quietly_waits_out_an_address_that_lags_behind_the_failov
         assert "Traceback" not in worker.stderr
 
 
+def test_a_client_that_starts_during_a_failover_waits_for_the_sentinels(tmp_path, provider):
+    with WithSentinels(tmp_path) as pair, Site(tmp_path, provider, pair) as site:
+        job = submit(site.client(), 1)
+        pair.catch_up()
+
+        pair.primary.kill()
+
+        assert site.client().job(job.id).status().rows.total == 1
+
+
 def test_a_worker_that_stops_says_what_its_replica_lacks(tmp_path, provider):
     with WithSentinels(tmp_path) as pair, Site(tmp_path, provider, pair) as site:
         worker, client = site.worker(), site.client()

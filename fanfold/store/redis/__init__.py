@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import logging
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from importlib import resources
 from typing import Any, NamedTuple
@@ -83,11 +84,16 @@ class RedisStore(Store):
         self._releasing: asyncio.Task[None] | None = None
 
     async def _ask(self, command: Callable[[Redis], Awaitable[Any]], extra_seconds: float = 0) -> Any:
-        if not self.patient and self.primary.is_found:
-            # A failover since the last command is no reason to fail this one.
-            with contextlib.suppress(Gone):
+        """A failover since the last command is no reason to fail this one, nor is one that Sentinels are making."""
+        may_have_moved, deadline = self.primary.is_found, time.monotonic() + _IMPATIENT_TIMEOUT
+        while True:
+            try:
                 return await self._ask_once(command, extra_seconds)
-        return await self._ask_once(command, extra_seconds)
+            except Gone:
+                if self.patient or not (may_have_moved or (self.primary.is_watched and time.monotonic() < deadline)):
+                    raise
+            await asyncio.sleep(0 if may_have_moved else 0.25)
+            may_have_moved = False
 
     async def _ask_once(self, command: Callable[[Redis], Awaitable[Any]], extra_seconds: float = 0) -> Any:
         async with self.primary.connected(CONNECT_SECONDS if self.patient else _IMPATIENT_TIMEOUT) as redis:

@@ -92,6 +92,11 @@ class Primary:
     def is_found(self) -> bool:
         return self._redis is not None
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether Sentinels have named it, and so will replace it."""
+        return bool(self._named[0])
+
     async def _find(self, seconds: float) -> Redis:
         async with self._finding:
             if self._redis:
