@@ -64,9 +64,9 @@ class AsyncJobHandle:
         """
         client, store = self._client, self._store
         with client._watching(self.id) as changed:
-            record = await find_job(store, self.id)
             async with asyncio.timeout(timeout):
                 with store.waiting_out_outages():
+                    record = await find_job(store, self.id)
                     while (
                         await client.keep_running(record, changed.set)
                         or record.status == "running"

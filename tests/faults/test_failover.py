@@ -7,7 +7,7 @@ import pytest
 from tests.faults.chaos_jobs import CALL_USAGE, Job
 from tests.faults.replicated import BehindOneAddress, WithSentinels, await_heartbeats
 from tests.faults.support import PLUGINS, submit
-from tests.harness import MODEL, Site, eventually, marker
+from tests.harness import MODEL, RedisServer, Site, eventually, marker
 
 SLOTS, LEASE = 8, 10
 full = pytest.mark.full
@@ -95,6 +95,15 @@ def test_a_client_that_starts_during_a_failover_waits_for_the_sentinels(tmp_path
         pair.primary.kill()
 
         assert site.client().job(job.id).status().rows.total == 1
+
+
+def test_a_wait_that_begins_while_redis_is_away_waits(tmp_path, provider):
+    with RedisServer(tmp_path) as server, Site(tmp_path, provider, server) as site:
+        job = submit(site.client(), 1)
+        server.kill()
+
+        with pytest.raises(TimeoutError):
+            job.wait(0.5)
 
 
 def test_a_worker_that_stops_says_what_its_replica_lacks(tmp_path, provider):
