@@ -72,6 +72,9 @@ def _measure(server, provider, name, rows, repeats):
         found = medians(cases, repeats)
     yield table(f"{name}: a job of {rows:,} rows, until the row is on the screen", ["shown"], found)
 
+    whole = {"A word that is in no row": partial(_search_through, server, job_id)}
+    yield table(f"{name}: a search to the end of {rows:,} rows", ["shown"], medians(whole, 1))
+
     other = _upload(server, 20_000 * repeats, JOB, concurrency=str(IN_FLIGHT))
     provider.wait_for(answered=IN_FLIGHT, timeout=_PATIENCE)
     rates = medians(
@@ -95,6 +98,13 @@ def _open(page, url, address, row_id, *, anew=False):
     began = 0 if anew else page.evaluate(f"location.hash = '#/jobs/{address}', performance.now()")
     is_shown = f"() => document.querySelector('tbody')?.textContent.includes('{row_id}') && performance.now()"
     return {"shown": (page.wait_for_function(is_shown, timeout=_PATIENCE * 1000).json_value() - began) / 1000}
+
+
+def _search_through(server, job_id):
+    began, start = time.monotonic(), 0
+    while start is not None:
+        start = server.read(f"/v1/jobs/{job_id}/rows", search="nowhere", start=start)["next"]
+    return {"shown": time.monotonic() - began}
 
 
 def _rate(provider, server=None, job_id=None):

@@ -12,10 +12,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fanfold.client.results import Results, RowResult
+from fanfold.client.status import live_runners
 from fanfold.core import codec
 
 # A search that has found something answers after the first, and one that has not after the second.
-_SOON_SECONDS, _MOST_SECONDS = 0.5, 1.5
+_SOON_SECONDS, _MOST_SECONDS = 0.25, 1.0
 # Workers wait for the store while it reads a page.
 _MOST_PAGE_ROWS, _PAGE_BYTES = 200, 2**20
 
@@ -27,42 +28,75 @@ class Found(NamedTuple):
     """The position at which to go on."""
     positions: int
     """How many there are in all."""
+    with_id: Sequence[RowResult] = ()
+    """The results of the row whose id was searched for, if it lies further on and could be found at once."""
 
 
 class Finder:
     def __init__(self, results: Results, status: str, search: str) -> None:
         """`status` may be "any"."""
         self._store, self._job, self._results, self._status = results.store, results.job.id, results, status
-        self._words = search.casefold().split()
+        self._search, self._words = search.strip(), search.casefold().split()
+        self._is_filtered = bool(self._words) or status != "any"
+        pieces = {piece for word in self._words for piece in re.findall(r"\w+", word)}
+        self._number_pieces = {piece for piece in pieces if _may_be_of_a_number(piece)}
+        self._text_pieces = pieces - self._number_pieces
 
-    async def find(self, start: int, count: int, *, shares_process: bool) -> Found:
+    async def find(self, start: int, count: int) -> Found:
         """The records of one position stay together, so there may be more than `count`."""
         first, size = await self._results.extent()
+        if await self._has_none():
+            return Found([], None, size)
+        with_id = await self._with_id(size) if self._words and not start and self._results.has_input else []
+        rows, onward = await self._read(first, start, size, count, has_found=bool(with_id))
+        return Found(rows, onward, size, [each for each in with_id if onward is not None and each.position >= onward])
+
+    async def _has_none(self) -> bool:
+        if self._status == "failed":
+            return bool(self._results.stage) and not await self._store.causes(self._job)
+        return self._status == "pending" and self._results.job.status == "succeeded"
+
+    async def _read(
+        self, first: int, start: int, size: int, count: int, *, has_found: bool
+    ) -> tuple[list[RowResult], int | None]:
+        gives_way = self._is_filtered and any(runner["rows"] for runner in await live_runners(self._store))
         rows: list[RowResult] = []
         # Inputs may be whole documents, so pages grow only while they prove to be small.
         began, length = time.monotonic(), 4
         while start < size:
             page_began = time.monotonic()
             positions, start = await self._next_positions(start, length, size)
-            inputs, weight = await self._inputs(positions)
-            if self._words:
-                positions = await self._sift(first, positions, inputs)
-            for position, results in zip(positions, await self._results.at(positions), strict=True):
-                matches = [each for each in with_input(results, inputs.get(position)) if self._matches(each)]
+            inputs, weight = await self._candidates(first, positions)
+            for position, results in zip(inputs, await self._results.at(list(inputs)) if inputs else (), strict=True):
+                matches = self._matching(results, inputs[position])
                 if matches and len(rows) >= count:
-                    return Found(rows, position, size)
+                    return rows, position
                 rows += matches
             length = max(1, min(4 * length, _MOST_PAGE_ROWS, length * _PAGE_BYTES // (weight + 1)))
-            is_filtered = self._words or self._status != "any"
-            if rows and not is_filtered:
+            if rows and not self._is_filtered:
                 length = min(length, count + 1)
             now = time.monotonic()
-            if start < size and now - began > (_SOON_SECONDS if rows and is_filtered else _MOST_SECONDS):
-                return Found(rows, start, size)
-            if shares_process and is_filtered:
-                # The jobs that run here get three quarters of the time.
-                await asyncio.sleep(3 * (now - page_began))
-        return Found(rows, None, size)
+            is_awaited = self._is_filtered and (rows or has_found)
+            if start < size and now - began > (_SOON_SECONDS if is_awaited else _MOST_SECONDS):
+                return rows, start
+            if gives_way and start < size:
+                # Running jobs get three quarters of the store's time, and of this process's.
+                await asyncio.sleep(min(3 * (now - page_began), _SOON_SECONDS))
+        return rows, None
+
+    async def _with_id(self, size: int) -> list[RowResult]:
+        """Ids mostly rise, as numbers or as file names do, and then halving finds one among any number of rows."""
+        for order in (_by_numbers, str):
+            low, high = 0, size
+            while low < high:
+                middle = (low + high) // 2
+                [stored] = await self._inputs([middle])
+                if not stored or codec.is_lost(stored) or codec.unpacked_size(stored) > _PAGE_BYTES:
+                    return []
+                if (met := str(codec.decode(stored)["id"])) == self._search:
+                    return self._matching((await self._results.at([middle]))[0], stored)
+                low, high = (middle + 1, high) if order(met) < order(self._search) else (low, middle)
+        return []
 
     async def _next_positions(self, start: int, length: int, size: int) -> tuple[Sequence[int], int]:
         if self._status == "failed" and not self._results.stage:
@@ -70,27 +104,48 @@ class Finder:
             return failed, failed[-1] + 1 if len(failed) == length else size
         return list(range(start, min(start + length, size))), start + length
 
-    async def _inputs(self, positions: Sequence[int]) -> tuple[dict[int, dict[str, Any]], int]:
-        """Also their bytes."""
-        if not (self._results.has_input and positions):
-            return {}, 0
-        stored = [each for each, _ in await self._store.load_rows(self._job, positions)]
-        loaded = zip(positions, stored, strict=True)
-        inputs = {position: read_input(each) for position, each in loaded if each and not codec.is_lost(each)}
-        return inputs, sum(map(len, stored))
+    async def _inputs(self, positions: Sequence[int]) -> list[bytes]:
+        if not self._results.has_input:
+            return [b""] * len(positions)
+        return [stored for stored, _ in await self._store.load_rows(self._job, positions)]
 
-    async def _sift(self, first: int, positions: Sequence[int], inputs: Mapping[int, Any]) -> list[int]:
-        """Those that may match. Searching the `repr` of what is stored is several times faster than making results."""
-        pieces = [piece for word in self._words for piece in re.findall(r"\w+", word)]
-        outcomes = await self._store.outcomes_at(self._job, [first + each for each in positions]) if positions else []
-        kept = []
-        for position, stored in zip(positions, outcomes, strict=True):
-            text = repr(
-                (inputs.get(position), stored if codec.is_lost(stored) else stored and codec.decode(stored))
-            ).casefold()
-            if all(piece in text for piece in pieces):
-                kept.append(position)
-        return kept
+    async def _candidates(self, first: int, positions: Sequence[int]) -> tuple[dict[int, bytes], int]:
+        """The stored input of each position that may match, and how many bytes were read."""
+        if not positions:
+            return {}, 0
+        inputs, outcomes = await asyncio.gather(
+            self._inputs(positions), self._store.outcomes_at(self._job, [first + each for each in positions])
+        )
+        inputs, outcomes = list(map(codec.unpacked, inputs)), list(map(codec.unpacked, outcomes))
+        whole = b"".join(inputs + outcomes)
+        # A row that waits for a later stage may have failed in an earlier one, with an error that is not seen here.
+        is_blind = bool(self._results.stage) and not all(outcomes)
+        if not (is_blind or self._has_texts(whole)):
+            return {}, len(whole)
+        return {
+            position: given
+            for position, given, outcome in zip(positions, inputs, outcomes, strict=True)
+            if (is_blind and not outcome) or self._may_match(given, outcome)
+        }, len(whole)
+
+    def _has_texts(self, packed: bytes) -> bool:
+        """MessagePack keeps texts as they are. Searching it is many times faster than making results."""
+        text = packed.decode(errors="ignore").casefold() if self._text_pieces else ""
+        return all(piece in text for piece in self._text_pieces)
+
+    def _may_match(self, given: bytes, outcome: bytes) -> bool:
+        is_ruled_out = not self._results.stage and self._status == ("pending" if outcome else "ok")
+        if is_ruled_out or not self._has_texts(given + outcome):
+            return False
+        if not self._number_pieces:
+            return True
+        values = [each if codec.is_lost(each) else codec.decode(each) for each in (given, outcome) if each]
+        text = repr(values).casefold()
+        return all(piece in text for piece in self._number_pieces)
+
+    def _matching(self, results: list[RowResult], stored: bytes) -> list[RowResult]:
+        given = read_input(stored) if stored and not codec.is_lost(stored) else None
+        return [each for each in with_input(results, given) if self._matches(each)]
 
     def _matches(self, result: RowResult) -> bool:
         if self._status not in ("any", result.status):
@@ -100,6 +155,16 @@ class Finder:
         fields = {name: value for name, value in (result.input or {}).items() if name != "$document"}
         text = "\n".join(_texts([result.id, result.output, result.data, result.error, fields])).casefold()
         return all(word in text for word in self._words)
+
+
+def _may_be_of_a_number(piece: str) -> bool:
+    """Or of a boolean. Neither is stored as text."""
+    return bool(re.fullmatch(r"[\de]+", piece)) or piece in "true false nan inf"
+
+
+def _by_numbers(text: str) -> str:
+    """So that row-9 comes before row-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
 
 
 def read_input(stored: bytes) -> dict[str, Any]:

@@ -42,10 +42,6 @@ class Hosting:
         if drivers:
             self._live_drivers[job_id] = drivers
 
-    @property
-    def is_at_work(self) -> bool:
-        return bool(self._slots_of)
-
     def runs(self, job_id: str) -> bool:
         return job_id in self._slots_of
 

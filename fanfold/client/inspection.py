@@ -11,7 +11,7 @@ from fanfold.client.finding import Finder, Found, read_input, with_input
 from fanfold.client.input_rows import rows_or_records
 from fanfold.client.rehearsal import for_one_row, rehearse
 from fanfold.client.results import Results, RowResult
-from fanfold.client.status import find_job
+from fanfold.client.status import JobStatus, find_job, read_status
 from fanfold.core import codec
 from fanfold.core.errors import InputError, RowError
 from fanfold.core.options import Controls
@@ -37,12 +37,16 @@ class Inspector:
     async def record(self) -> JobRecord:
         return await find_job(self._store, self._id)
 
+    async def status(self, *, with_unread: bool) -> JobStatus:
+        """Counting what documents left unread is the one part whose time grows with the job."""
+        await self._hosting.count_crashes()
+        return await read_status(self._store, self._id, with_unread=with_unread)
+
     async def rows(
         self, start: int, count: int, step: str | None = None, status: str = "any", search: str = ""
     ) -> Found:
         """Input rows, or a step's records, in which every word of `search` occurs. Pending ones too."""
-        finder = Finder(await self._results(step), status, search)
-        return await finder.find(start, count, shares_process=self._hosting.is_at_work)
+        return await Finder(await self._results(step), status, search).find(start, count)
 
     async def row(self, position: int, step: str | None = None) -> list[RowResult]:
         """The row's one result, or its records after a step. After a reduce, `position` is that of a group."""

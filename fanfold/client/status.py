@@ -125,7 +125,7 @@ async def live_runners(store: Store) -> list[dict[str, Any]]:
     return [codec.decode(report) for report in await store.runners()]
 
 
-async def read_status(store: Store, job_id: str, *, with_result: bool = True) -> JobStatus:
+async def read_status(store: Store, job_id: str, *, with_result: bool = True, with_unread: bool = True) -> JobStatus:
     record, models = await asyncio.gather(find_job(store, job_id), store.usage_by_model(job_id))
     tallies = list(models.values())
     controls, outline = Controls.decode(record.controls), await outline_of(store, record)
@@ -155,7 +155,8 @@ async def read_status(store: Store, job_id: str, *, with_result: bool = True) ->
         },
     )
     if with_result:
-        status.unread, status.quotes = await asyncio.gather(count_unread(store, job_id), count_quotes(store, job_id))
+        status.quotes = await count_quotes(store, job_id)
+        status.unread = await count_unread(store, job_id) if with_unread else {}
     if record.failed or outline.last_stage:
         status.errors = [{**codec.decode(example), "count": count} for _, count, example in await store.causes(job_id)]
     if record.status in ("succeeded", "failed") and (with_result or record.status == "failed"):

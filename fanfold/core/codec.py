@@ -113,6 +113,11 @@ def loss_of(stored: bytes) -> RowError:
     return RowError(stored.removeprefix(_LOST).decode(), kind=LOST_OBJECT)
 
 
+def unpacked(stored: bytes) -> bytes:
+    """Not compressed. It decodes to the same value."""
+    return _tools.decompress(stored) if stored.startswith(_ZSTD_MAGIC) else stored
+
+
 def unpacked_size(stored: bytes) -> int:
     return zstandard.frame_content_size(stored) if stored.startswith(_ZSTD_MAGIC) else len(stored)
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.responses import FileResponse
-from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from fanfold.client.inspection import RowNotFound
@@ -19,12 +16,10 @@ from fanfold.core.errors import InputError, JobNotFound, RowError, StoreError
 from fanfold.schedules.manager import ScheduleNotFound
 from fanfold.web import health, jobs, operations, previews, results, rows, schedules
 from fanfold.web.guard import Guard, is_open
+from fanfold.web.pages import add_pages
 from fanfold.web.responses import refusal
 from fanfold.web.service import Service
 from fanfold.web.shapes import refusals
-
-_STATIC = Path(__file__).with_name("static")
-
 
 _PATH_PARTS = {
     "job_id": "The job's `id`.",
@@ -75,10 +70,6 @@ async def _refuse(request: Request, error: Exception) -> Response:
     return refusal(400, str(error))
 
 
-async def _dashboard() -> Response:
-    return FileResponse(_STATIC / "index.html")
-
-
 def create_app(service: Service, *, token: str | None, most_body_bytes: int, stall_seconds: float) -> ASGIApp:
     app = _Api(
         title="fanfold",
@@ -94,9 +85,7 @@ def create_app(service: Service, *, token: str | None, most_body_bytes: int, sta
     for router in (jobs.router, previews.router, results.router, rows.router, schedules.router, operations.router):
         app.include_router(router, responses=refusals(401, 403, 503))
     app.include_router(health.router)
-    for path in ("/", "/docs"):
-        app.add_api_route(path, _dashboard, include_in_schema=False)
-    app.mount("/static", StaticFiles(directory=_STATIC))
+    add_pages(app)
     for kind in (HTTPException, RequestValidationError, InputError, StoreError, RowError, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
     return Guard(app, token, most_body_bytes)

@@ -75,8 +75,9 @@ class Guard:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                caching = {"cache-control": "no-store" if needs_token else "no-cache"}
-                MutableHeaders(scope=message).update(_HEADERS | caching)
+                headers = MutableHeaders(scope=message)
+                caching = "no-store" if needs_token else headers.get("cache-control", "no-cache")
+                headers.update(_HEADERS | {"cache-control": caching})
             await send(message)
 
         answer = self._refusal(Headers(scope=scope), needs_token) or self._app

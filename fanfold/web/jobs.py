@@ -72,6 +72,7 @@ async def show_job(
     service: Served,
     job_id: str,
     wait: Annotated[float, Query(ge=0, le=300, description="Seconds to wait for the job to end or pause.")] = 0,
+    unread: Annotated[bool, Query(description="False leaves out `unread`, which is slow for many documents.")] = True,
 ) -> Response:
     """The object that `fanfold status --json` prints."""
     deadline = time.monotonic() + wait
@@ -80,7 +81,7 @@ async def show_job(
         if record.status != "running" and is_settled(record):
             break
         await asyncio.sleep(0.1)
-    return Json((await service.job(job_id).status()).to_json())
+    return Json((await Inspector(service, job_id).status(with_unread=unread)).to_json())
 
 
 @router.delete("/{job_id}", status_code=204)

@@ -52,7 +52,8 @@ async def list_rows(
     A search answers within two seconds with what it has found, perhaps nothing. Go on from `next` until it is null.
     """
     found = await Inspector(service, job_id).rows(start, limit, step, status, search)
-    return Json({"rows": [_summary(row) for row in found.rows], "next": found.next, "positions": found.positions})
+    rows, with_id = [_summary(row) for row in found.rows], [_summary(row) for row in found.with_id]
+    return Json({"rows": rows, "next": found.next, "positions": found.positions, "withId": with_id})
 
 
 @router.get("/{position}", response_model=shapes.WholeRow)

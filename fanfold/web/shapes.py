@@ -167,6 +167,7 @@ class RowPage(_Shape):
     rows: list[Row] = means("Those found so far. An ellipsis marks what is cut.")
     next: int | None = means("The `start` at which to go on, or null at the end.")
     positions: int = means("How many positions there are to look at, in all.")
+    with_id: list[Row] = means("The row whose id is `search`, ahead of its turn, if ids rise and `start` is 0.")
 
 
 class WholeRow(Row, _WholeResult):

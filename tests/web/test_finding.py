@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness import MODEL, marker
+from tests.harness import MODEL, eventually, marker
 from tests.web.serving import JOB, refused, rows
 
 TEXTS = ["Die STRASSE ist naß", 'He said "it\'s\\fine"\nreally', "plain words", "請求書 42", "words, not plain"]
@@ -49,6 +49,35 @@ def test_a_search_finds_every_word_in_the_id_the_input_the_answer_or_the_error(e
     assert ids(server, job_id, status="failed", search="zebra") == []
 
 
+def test_a_search_sees_numbers_booleans_and_compressed_texts_as_they_read(server):
+    values = [123456, -2.5, 1e21, True, 2**70, "Ünïcode " * 50 + "Ωmega", ["in", {"a": "nest"}]]
+    server.finish(job_id := server.submit(rows=[{"text": "x", "v": each} for each in values], model="echo"))
+    searches = ["2345", "-2.5", "1e+21", "TRUE", str(2**70), "ünï ωMEGA", "nest"]
+    assert [ids(server, job_id, search=search) for search in searches] == [[at] for at in range(len(values))]
+
+
+@pytest.mark.parametrize(
+    ("names", "is_at_once"),
+    [
+        (list(range(120)), True),
+        ([f"T-{number}" for number in range(120)], True),
+        (sorted(f"scans/{number}.pdf" for number in range(120)), True),
+        ([f"T-{number}" for number in reversed(range(120))], False),
+    ],
+)
+def test_a_whole_id_is_found_ahead_of_the_rows_that_mention_it(server, names, is_at_once):
+    wanted = names[110]
+    job_id = server.submit(rows=[{"id": name, "text": f"See {wanted}."} for name in names], model="echo")
+    server.finish(job_id)
+
+    def ahead(**query):
+        return [row["id"] for row in server.read(f"/v1/jobs/{job_id}/rows", search=wanted, **query)["withId"]]
+
+    assert ahead(limit=5) == [wanted] * is_at_once
+    assert ahead(limit=5, start=5) == ahead(limit=5, status="failed") == []
+    assert ids(server, job_id, search=wanted) == names
+
+
 def test_pages_of_any_length_give_each_match_once_and_pending_rows_have_their_ids(server, provider):
     provider.configure(faults={"bad_request": 0.2})
     provider.hold(after=150)
@@ -63,6 +92,24 @@ def test_pages_of_any_length_give_each_match_once_and_pending_rows_have_their_id
     for status in ("any", "ok", "failed", "pending"):
         wanted = [row["id"] for row in everything if "9" in row["id"] and status in ("any", row["status"])]
         assert ids(server, job_id, status=status, search="doc- 9", limit=7) == wanted
+
+
+@pytest.mark.parametrize("answered", [2, 4])
+def test_rows_that_wait_for_a_later_stage_are_pending_and_those_that_failed_before_it_are_found(
+    server, provider, answered
+):
+    provider.configure(rules=[{"contains": marker(0), "status": 400, "message": "No zebras"}])
+    provider.hold(after=answered)
+    steps = [{"name": "one", "prompt": "Say."}, {"name": "two", "prompt": "Again.", "dedupe": True}]
+    job_id = server.submit({"model": MODEL, "steps": steps}, rows=rows(4), concurrency=1)
+    provider.wait_for(held=1)
+    try:
+        eventually(lambda: ids(server, job_id, search="zebras") == ids(server, job_id, status="failed") == ["doc-0"])
+        assert ids(server, job_id, status="pending") == ["doc-1", "doc-2", "doc-3"]
+    finally:
+        provider.release()
+    server.finish(job_id)
+    assert ids(server, job_id, status="pending") == []
 
 
 def test_each_step_opens_to_its_records_and_a_group_to_its_whole_answer(either_server, provider):

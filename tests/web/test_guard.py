@@ -40,9 +40,10 @@ def test_pages_and_health_checks_are_open_and_may_load_nothing_from_elsewhere(se
     assert answer.headers["content-security-policy"].startswith("default-src 'none'; script-src 'self';")
 
 
-@pytest.mark.parametrize("path", ["/static/%2e%2e/guard.py", "/static/..%2fguard.py", "/static/%2e%2e/v1/jobs"])
-def test_the_open_folder_leads_nowhere_else(server, path):
-    refused(server.bare("GET", path), 404)
+@pytest.mark.parametrize("folder", ["/static", "/static/at/any"])
+@pytest.mark.parametrize("path", ["/%2e%2e/guard.py", "/..%2fguard.py", "/%2e%2e/v1/jobs"])
+def test_the_open_folder_leads_nowhere_else(server, folder, path):
+    refused(server.bare("GET", folder + path), 404)
 
 
 def test_no_other_address_than_loopback_is_served_without_a_token(embedded):

@@ -53,6 +53,9 @@ export function get(path, query = {}, seconds = PATIENCE_SECONDS) {
   return call(withQuery(path, query), json, { signal: AbortSignal.timeout(seconds * 1000) });
 }
 
+/** Without its count of what was not read, which takes longer the more documents there are. */
+export const getJob = (id) => get(`v1/jobs/${encodeURIComponent(id)}`, { unread: "false" });
+
 export function post(path, body = {}, headers = {}) {
   return call(path, json, { method: "POST", body: body instanceof FormData ? body : JSON.stringify(body), headers });
 }

@@ -67,6 +67,7 @@ export function answerTable(jobId, rows, view = { search: "" }) {
 
 export class Answers {
   #rows = [];
+  #withId = [];
   #next = null;
   #positions = 0;
   #isSearching = false;
@@ -96,7 +97,7 @@ export class Answers {
     if (!this.#isSearching && (this.#foundAt === state || this.#isWorthKeeping(job))) return;
     const [kept, start] = this.#isSearching ? [this.#rows, this.#next] : [[], this.view.start];
     const found = await get(`v1/jobs/${this.jobId}/rows`, { ...this.view, start, limit: PAGE_ROWS - kept.length });
-    if (!this.#isSearching) this.#foundAt = state;
+    if (!this.#isSearching) [this.#foundAt, this.#withId] = [state, found.withId];
     this.#wasLong = this.#isSearching;
     [this.#rows, this.#next, this.#positions] = [[...kept, ...found.rows], found.next, found.positions];
     this.#isSearching = found.next !== null && this.#rows.length < PAGE_ROWS;
@@ -170,7 +171,10 @@ export class Answers {
       step("Previous", start && this.address({ start: Number(earlier), trail: this.trail.slice(0, -1) })),
       step("Next", !this.#isSearching && this.#next && this.address({ start: this.#next, trail: [...this.trail, start].slice(-50) })),
     );
-    const body = this.#rows.length ? answerTable(this.jobId, this.#rows, this.view) : this.#nothing(job);
+    const isNamed = (row) => asText(row.id) === this.view.search;
+    const ahead = this.#withId.filter(({ position }) => position >= reached);
+    const rows = [...ahead, ...this.#rows.filter(isNamed), ...this.#rows.filter((row) => !isNamed(row))];
+    const body = rows.length ? answerTable(this.jobId, rows, this.view) : this.#nothing(job);
     return card("Answers", [this.#tools(job, hasSteps), body, (start > 0 || this.#next !== null) && paging]);
   }
 }

@@ -1,4 +1,5 @@
-import { get } from "../api.js";
+import { get, getJob } from "../api.js";
+import { Background } from "../background.js";
 import { spendChart, throughputChart } from "../charts.js";
 import { h } from "../dom.js";
 import { asText, compact, count, dateTime, duration, money, plural } from "../format.js";
@@ -98,7 +99,7 @@ function failures(page, job, answers) {
     const step = job.steps.find(({ name }) => name === place?.split(", ")[0])?.name;
     return answers.address({ status: "failed", search: asText(row), step: (known.spec.steps && step) || "" });
   };
-  const example = (cause) => [reworded(cause.message), cause.row !== null && h("small", null, link(address(cause), `Open ${asText(cause.row)}`))];
+  const example = (cause) => [reworded(cause.message), cause.row !== null && h("small", null, link(address(cause), `Open row ${asText(cause.row)}`))];
   const columns = [
     ["Cause", (cause) => pill(cause.kind, "bad")],
     ["Example", example, "fills"],
@@ -132,21 +133,24 @@ function usageByModel(job) {
 
 async function learn(id) {
   const [{ spec, picture }, { onCluster }] = await Promise.all([get(`v1/jobs/${id}/definition`), get("v1/overview")]);
-  return { id, spec, onCluster, paint: picture && (await graphPainter(picture)), pace: new Pace() };
+  const timeline = new Background(() => get(`v1/jobs/${id}/timeline`));
+  const whole = new Background(() => get(`v1/jobs/${id}`, {}, 300));
+  return { id, spec, onCluster, timeline, whole, paint: picture && (await graphPainter(picture)), pace: new Pace() };
 }
 
 export function jobPage(page, id) {
   const answers = new Answers(page, id);
   page.keepFresh(async () => {
-    const [job, timeline, facts] = await Promise.all([get(`v1/jobs/${id}`), get(`v1/jobs/${id}/timeline`), known.id === id ? known : learn(id)]);
-    const { spec, onCluster, paint, pace } = (known = facts);
+    const [job, facts] = await Promise.all([getJob(id), known.id === id ? known : learn(id)]);
+    const { spec, onCluster, timeline, whole, paint, pace } = (known = facts);
     const hasSteps = Boolean(spec.steps);
-    await answers.load(job, hasSteps);
+    const state = JSON.stringify([job.status, job.rows, job.metadata.attempts]);
+    await Promise.all([answers.load(job, hasSteps), ...[timeline, whole].map((each) => each.update(state, !isActive(job), () => page.refresh()))]);
     const models = Object.keys(job.usageByModel);
     const source = h("details", null, h("summary", null, "The job as it was submitted"), textBlock(spec));
     const notices = [
       warning(page, job, onCluster),
-      job.unread && unread(job.unread),
+      whole.value?.unread && unread(whole.value.unread),
       job.quotes?.missing > 0 && missingQuotes(job.quotes),
       job.steps.filter((step) => step.cascade).map((step) => cascadeOf(step, hasSteps)),
     ];
@@ -165,7 +169,7 @@ export function jobPage(page, id) {
       job.pendingToolCalls.length > 0 && toolCalls(job),
       answers.draw(job, hasSteps),
       paint && card("Graph", paint(job.errors, page.root.clientWidth - 40)),
-      h("div.pair", { key: "charts" }, card("Attempts a minute", throughputChart(timeline)), card("Spend", spendChart(timeline))),
+      timeline.value && h("div.pair", { key: "charts" }, card("Attempts a minute", throughputChart(timeline.value)), card("Spend", spendChart(timeline.value))),
       models.length > 1 && usageByModel(job),
       card(null, source),
     );

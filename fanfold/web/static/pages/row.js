@@ -1,4 +1,4 @@
-import { ApiError, get } from "../api.js";
+import { ApiError, get, getJob } from "../api.js";
 import { h } from "../dom.js";
 import { asText, count, inWords, isRecord, isStructured, money } from "../format.js";
 import { card, empty, heading, isActive, labelled, link, nameOf, notice, pill, promptList, step, tiles, toast } from "../parts.js";
@@ -95,7 +95,7 @@ export function rowPage(page, id, position) {
   }
 
   page.keepFresh(async () => {
-    const [job, row] = await Promise.all([get(`v1/jobs/${id}`), get(path, { step: view.step, record: page.query.get("record") })]);
+    const [job, row] = await Promise.all([getJob(id), get(path, { step: view.step, record: page.query.get("record") })]);
     const hasPrompts = Boolean(row.input) || !view.step;
     if (hasPrompts) loadOnce("prompts", row.status);
     if (row.input?.$document) loadOnce("text", "only");
