@@ -129,6 +129,7 @@ def test_steps_open_to_their_records_and_two_jobs_are_compared(page, server, url
     expect(page.get_by_text("The answers differ on 1 of 22 rows")).to_be_visible()
     page.get_by_label("Column with the right answers").select_option("truth")
     expect(card(page, "Scores").locator("tbody tr")).to_contain_text(["100.0%", "95.7%"])
+    expect(page.get_by_text("The second's accuracy is 4.3 points lower")).to_be_visible()
     expect(card(page, "The first rows that differ").locator("td")).to_have_text(["doc-0", marker(0), "a", "a", "b"])
 
 
@@ -143,9 +144,45 @@ def test_the_schedules_page_promises_no_work_that_was_not_done_or_will_not_start
         "on hold": {"runs": [run], "heldBack": "Job a is paused.", "triggered": True},
         "after this run": {"runs": [run], "triggered": True},
         "no worker": {"runs": [{**run, "waitingFor": ["no workers"]}]},
+        "every day at 02:00": {"cron": "0 2 * * *"},
+        "Monday to Friday at 18:30": {"cron": "30 18 * * 1-5"},
+        "every Sunday at 06:05": {"cron": "5 6 * * 7"},
+        "on day 3 of each month at 00:00": {"cron": "0 0 3 * *"},
+        "0 2 3 * 1": {"cron": "0 2 3 * 1"},
         "0:00 CETin 47 hours": {"cron": "0 0 3 1 *", "timezone": "Europe/Berlin"},
     }
     schedules = [{**plain, "name": f"s{number}", **case} for number, case in enumerate(cases.values())]
     page.route("**/v1/schedules", lambda route: route.fulfill(json={"schedules": schedules, "hasScheduler": True}))
     page.goto(f"{url}/#/schedules")
     expect(page.locator("tbody tr")).to_contain_text(list(cases))
+
+
+def test_a_browser_may_keep_only_the_files_whose_address_goes_with_their_content(server):
+    index = server.bare("GET", "/").text
+    assert re.search(r'"static/at/\w+/pages/job\.js"', index)
+    paths = ["/", f"/{re.search(r'static/at/[^.]+/main.js', index)[0]}", "/static/at/older/main.js"]
+    caching = [server.bare("GET", path).raise_for_status().headers["cache-control"] for path in paths]
+    assert caching == ["no-cache", "max-age=31536000, immutable", "no-cache"]
+
+
+def test_the_row_with_the_id_that_is_searched_for_comes_first(page, server):
+    given = [{"id": f"T-{number}", "text": "See T-3 and T-55."} for number in range(60)]
+    server.finish(job_id := server.submit(rows=given, model="echo"))
+    for wanted in ("T-55", "T-3"):
+        visit(page, server.url, f"jobs/{job_id}?search={wanted}")
+        others = [row["id"] for row in given[:20] if row["id"] != wanted]
+        expect(card(page, "Answers").locator("tbody a")).to_have_text([wanted, *others])
+
+
+def test_a_job_s_answers_do_not_wait_for_the_figures_that_grow_with_it(page, server, url, provider):
+    provider.configure(faults={"bad_request": 1})
+    server.finish(job_id := server.submit(rows=rows(2)))
+    held = []
+    page.route(re.compile(f"/v1/jobs/{job_id}(/timeline)?$"), lambda route: held.append(route))
+    visit(page, url, f"jobs/{job_id}")
+    expect(card(page, "Answers")).to_contain_text("doc-1")
+    expect(page.get_by_text("every row failed")).to_be_visible()
+    assert len(held) == 2
+    for route in held:
+        route.continue_()
+    expect(card(page, "Attempts a minute")).to_be_visible()

@@ -198,6 +198,36 @@ def test_no_input_is_misread_or_started_in_silence(page, server, url, provider):
     assert provider.bill().requests == 0
 
 
+def test_columns_and_the_longest_answer_are_chosen_without_a_job_file(page, url, provider):
+    odd = ["Price (USD)", "No. #", "Größe, cm", "a.b", "2024", "What's wrong?", "length"]
+    visit(page, url, "new")
+    ask(page, "Which?", PRICED)
+    lines = [["text", "truth", *odd], ["Late.", "SECRET", *map(marker, range(len(odd)))]]
+    page.get_by_label("Or paste text").fill("\n".join(map("\t".join, lines)))
+    page.get_by_label("Budget").fill("100")
+    for _ in range(2):
+        press(page, "Add a field")
+        page.keyboard.type("kind")
+    press(page, "Preview")
+    expect(page.get_by_role("alert")).to_contain_text("Two of the “Fields to extract” are named kind")
+    press(page, "Remove field 2")
+    press(page, "Preview")
+    outlook = page.locator("[data-key=outlook]")
+    expect(outlook).to_contain_text(re.compile("tick them under “Columns to send”.*fill in “Longest answer”"))
+    expect(outlook).not_to_contain_text(re.compile(r"[`$]\{|`"))
+    expect(page.get_by_role("checkbox", name="text")).to_be_disabled()
+    for name in odd:
+        page.get_by_role("checkbox", name=name).check()
+    page.get_by_label("Longest answer").fill("77")
+    page.reload()
+    press(page, "Preview")
+    press(page, "Start the job on 1 row")
+    expect(page.get_by_text("succeeded")).to_be_visible()
+    [sent] = provider.requests()
+    assert all(f"{name}: {marker(at)}" in sent.prompt for at, name in enumerate(odd))
+    assert "text: Late." in sent.prompt and "SECRET" not in sent.prompt and 77 in sent.body.values()
+
+
 def test_a_way_to_pay_less_is_offered_in_plain_words_and_can_be_taken(page, url, provider):
     visit(page, url, "new")
     ask(page, "Less?", PRICED)
@@ -206,6 +236,11 @@ def test_a_way_to_pay_less_is_offered_in_plain_words_and_can_be_taken(page, url,
     ways = card(page, "Ways to pay less")
     expect(ways).to_be_visible()
     expect(page.locator("main")).not_to_contain_text("--")
+    now, *offered = (
+        [float(each.replace(",", "")) for each in costs.replace("$", "").split(" to ")]
+        for costs in re.findall(r"\$[\d.,]+ to \$[\d.,]*\d", page.locator("[data-key=outlook]").inner_text())
+    )
+    assert offered and all(low <= now[0] and high <= now[1] for low, high in offered)
     press(ways.get_by_role("row", name="Ask once for rows that are the same").first, "Use")
     expect(ways).to_contain_text("in use")
     expect(page.get_by_text("2 calls to a model")).to_be_visible()
@@ -373,6 +408,9 @@ def test_a_graph_s_picture_counts_each_node_s_failures_and_traces_its_edges(page
     expect(page.locator(".graph")).to_contain_text(LONG)
     page.get_by_role("img", name=f"{LONG}, reads row").focus()
     expect(page.locator(".graph .traced title")).to_have_text([f"row to {LONG}"])
+    page.set_viewport_size({"width": 300, "height": 3000})
+    page.reload()
+    expect(page.locator(".graph .failing").first).to_be_in_viewport(ratio=0.9)
 
 
 def test_the_api_page_s_examples_run(page, server, url):

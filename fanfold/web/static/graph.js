@@ -106,6 +106,13 @@ function trace({ currentTarget: picture, target, type }) {
   for (const edge of picture.querySelectorAll(".edge")) edge.classList.toggle("traced", [edge.dataset.from, edge.dataset.to].includes(id));
 }
 
+/** On a narrow screen the node that matters may lie beyond the edge. A reader who has scrolled is left there. */
+function showFailing(picture) {
+  const [node, box] = [picture.querySelector(".failing"), picture.parentElement];
+  if (!node || !picture.isConnected || box.scrollLeft) return;
+  box.scrollLeft = node.getBoundingClientRect().right + PADDING - box.getBoundingClientRect().right;
+}
+
 /** Resolves to a function that draws the picture for a job's causes of failure. */
 export async function graphPainter(picture) {
   const { nodes, loop } = picture;
@@ -123,6 +130,7 @@ export async function graphPainter(picture) {
       laidOutFor = failing;
     }
     const drawn = draw(graph, picture, failures);
+    requestAnimationFrame(() => showFailing(drawn));
     Object.assign(drawn.dataset, { still: "", key: [...failures].join() });
     for (const type of ["pointerover", "pointerout", "focusin", "focusout"]) drawn.addEventListener(type, trace);
     const key = [

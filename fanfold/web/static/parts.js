@@ -21,6 +21,7 @@ export const pill = (word, tone = TONES[word] ?? "plain") => h(`span.pill.${tone
 
 export function jobPill(job) {
   const { status, rows, errors } = job;
+  if (status === "succeeded" && rows.failed && !rows.ok) return pill("every row failed", "bad");
   if (status === "succeeded" && (rows.failed || errors?.length)) return pill("done, with failures", "warn");
   const hindrance = isActive(job) && job.waitingFor?.find((cause) => cause in HINDRANCES);
   return hindrance ? pill(HINDRANCES[hindrance], "warn") : pill(status);

@@ -1,6 +1,6 @@
 // Two jobs' answers side by side, or one or two scored against a column of right answers.
 
-import { ApiError, get, post, withQuery } from "../api.js";
+import { ApiError, get, getJob, post, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { asText, compact, count, dateTime, inWords, isRecord, money, percent, plural } from "../format.js";
 import { card, empty, field, heading, link, nameOf, notice, select, table } from "../parts.js";
@@ -11,10 +11,11 @@ function verdictOf({ rows, changed, verdict, difference, rowsToDecide }) {
   const differ = changed !== null && `The answers differ on ${count(changed)} of ${plural(rows, "row")}. `;
   if (!verdict) return notice("plain", differ || `${plural(rows, "row")} scored.`);
   const points = (share) => `${share > 0 ? "+" : ""}${(100 * share).toFixed(1)}`;
-  const range = `${points(difference.value)} points of accuracy, likely between ${points(difference.low)} and ${points(difference.high)}`;
+  const size = `${Math.abs(100 * difference.value).toFixed(1)} points ${difference.value < 0 ? "lower" : "higher"}`;
+  const range = `the difference is likely between ${points(difference.low)} and ${points(difference.high)}`;
   const said = verdict === "undecided" ? "These rows cannot tell which job is better" : `The second job is ${verdict}`;
   const more = rowsToDecide && ` About ${plural(rowsToDecide, "labelled row")} would decide.`;
-  return notice(VERDICTS[verdict], h("strong", null, `${said}. `), differ, `The second gains ${range}.`, more);
+  return notice(VERDICTS[verdict], h("strong", null, `${said}. `), differ, `The second's accuracy is ${difference.value ? size : "the same"}; ${range}.`, more);
 }
 
 function outcome(found, jobs) {
@@ -69,7 +70,7 @@ export function comparePage(page) {
     if (!jobs) {
       const recent = (await get("v1/jobs", { limit: 100 })).jobs;
       const older = [chosen.first, chosen.second].filter((id) => id && !recent.some((job) => job.id === id));
-      jobs = [...recent, ...(await Promise.all(older.map((id) => get(`v1/jobs/${encodeURIComponent(id)}`))))];
+      jobs = [...recent, ...(await Promise.all(older.map(getJob)))];
     }
     names ??= chosen.first ? await namesIn(jobs.find((job) => job.id === chosen.first)) : { fields: [], columns: [] };
     const scored = names.fields.includes(chosen.field) ? chosen.field : names.fields[0];

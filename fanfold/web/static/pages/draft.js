@@ -7,8 +7,8 @@ const NAME_LETTERS = 60;
 
 const blank = () => ({
   ...{ question: "", fields: [], many: false, model: "", otherModel: "" },
-  ...{ pasted: "", pastedAs: "", fileNames: [], sheet: "", encoding: "", idColumn: "" },
-  ...{ name: "", budget: "", limit: "", savings: {} },
+  ...{ pasted: "", pastedAs: "", fileNames: [], sheet: "", encoding: "", idColumn: "", columns: [] },
+  ...{ name: "", budget: "", limit: "", longest: "", savings: {} },
   // The job file, once it has been edited by hand, and the model that replaces those in it.
   ...{ written: null, override: "" },
 });
@@ -58,10 +58,12 @@ function fieldLine({ name, type, choices, optional }) {
 
 export function jobFile() {
   if (draft.written !== null) return draft.written;
-  const [model, question] = [modelName(), draft.question.trim()];
+  const columns = draft.columns.map((name) => `${name.replaceAll("${", "$ {")}: \${:row.${name}}`);
+  const [model, question] = [modelName(), [draft.question.trim(), columns.join("\n")].filter(Boolean).join("\n\n")];
   const fields = draft.fields.filter((field) => field.name.trim());
   const output = fields.length ? ["output:", draft.many && "  many: true", "  fields:", ...fields.map(fieldLine)] : [];
-  const lines = [model && `model: ${scalar(model)}`, `prompt: ${question ? block(question) : '""'}`, ...output];
+  const query = Number(draft.longest) > 0 && `query: {maxTokens: ${Number(draft.longest)}}`;
+  const lines = [model && `model: ${scalar(model)}`, `prompt: ${question ? block(question) : '""'}`, query, ...output];
   return `${lines.filter(Boolean).join("\n")}\n`;
 }
 
@@ -101,7 +103,14 @@ async function checked(name) {
   return files.get(name);
 }
 
+function checkFields() {
+  const names = draft.fields.map((field) => field.name.trim());
+  const twice = names.find((name, index) => name && names.indexOf(name) < index);
+  if (twice) throw new ApiError(400, `Two of the “Fields to extract” are named ${twice}. Rename or remove one.`);
+}
+
 export async function request(changes = {}) {
+  if (draft.written === null) checkFields();
   const { sheet, encoding, idColumn, budget, limit } = draft;
   const model = draft.written !== null && modelName();
   const form = new FormData();

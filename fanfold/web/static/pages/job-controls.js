@@ -1,6 +1,6 @@
 // What a reader can do to a job.
 
-import { download, get, post, remove, withQuery } from "../api.js";
+import { download, getJob, post, remove, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { compact, money, plural } from "../format.js";
 import { ask, field, isActive, nameOf, toast } from "../parts.js";
@@ -52,14 +52,14 @@ async function resume(job) {
 
 async function retry({ id }) {
   // A dialog about money must not rest on figures that are some seconds old.
-  const job = await get(`v1/jobs/${id}`);
+  const job = await getJob(id);
   const [{ failed }, left, resumes] = [job.rows, rowsLeft(job), job.status === "paused"];
   const body = [
     h("p", null, "Every good answer is kept. Only the queries that have none are sent again."),
     resumes && h("p", null, h("strong", null, "This also resumes the job"), left ? `, and sends the ${plural(left, "row")} not yet run.` : "."),
     spending(job, failed + left),
     job.errors.some((cause) => cause.kind === "cut-off") &&
-      field("Most tokens in a reply", number("maxTokens", { step: 1 }), "Some replies were cut off. Leave it empty to keep the limit."),
+      field("Longest answer", number("maxTokens", { step: 1 }), "In tokens. Some replies were cut off. Leave it empty to keep the limit."),
   ];
   const title = `Retry ${failed ? plural(failed, "failed row") : "what failed"}${resumes ? ` and run ${left ? `${plural(left, "more row")}` : "the rest"}` : ""}?`;
   const form = await ask(title, body, resumes ? "Retry and resume" : "Retry");

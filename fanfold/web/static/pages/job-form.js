@@ -37,8 +37,8 @@ const ENCODINGS = {
 const typed = (tag, value, note, attributes) => bound(h(tag, { oninput: (event) => note(event.target.value), ...attributes }), value);
 const entry = (tag, name, change, attributes) => typed(tag, draft[name], (value) => change({ [name]: value }), attributes);
 const plain = (text, onclick, attributes) => h("button", { type: "button", onclick, ...attributes }, text);
-const tick = (text, checked, note) =>
-  h("label.check", null, h("input", { type: "checkbox", checked, oninput: (event) => note(event.target.checked) }), text);
+const tick = (text, checked, note, disabled) =>
+  h("label.check", { key: text }, h("input", { type: "checkbox", checked, disabled, oninput: (event) => note(event.target.checked) }), text);
 
 function modelMenu({ providers, models }, change) {
   const key = draft.written === null ? "model" : "override";
@@ -127,7 +127,7 @@ function jobFileCard(change) {
 }
 
 function inputControls(change) {
-  const anew = { sheet: "", idColumn: "" };
+  const anew = { sheet: "", idColumn: "", columns: [] };
   const choose = ({ target }) => {
     const isMore = [...target.files].some((file) => !draft.fileNames.includes(file.name));
     for (const file of target.files) files.set(file.name, file);
@@ -148,7 +148,7 @@ function inputControls(change) {
     );
   const names = draft.fileNames;
   const listed = names.length > MOST_LISTED ? line(`${count(names.length)} files`, names) : names.map((name) => line(name, [name]));
-  const kinds = select(Object.entries(PASTED_KINDS), pastedKind(), (pastedAs) => change({ pastedAs, idColumn: "" }));
+  const kinds = select(Object.entries(PASTED_KINDS), pastedKind(), (pastedAs) => change({ pastedAs, idColumn: "", columns: [] }));
   return [
     field("Files", h("input.picker", { type: "file", multiple: true, onchange: choose }), "Tables (Excel, CSV), or documents (PDF, Word, text)."),
     names.length > 0 && h("ul.files", null, listed),
@@ -161,27 +161,44 @@ function inputControls(change) {
   ];
 }
 
+/** Until some are chosen, the server sends the column `text`, or else all. A question may also name its own. */
+function columnChoice(known, change) {
+  const names = [...new Set([...known.columns.filter((name) => name && name !== "id"), ...draft.columns])];
+  if (draft.written !== null || !(draft.columns.length || (names.length > 1 && !draft.question.includes("${:row.")))) return false;
+  const text = names.filter((name) => name.trim().toLowerCase() === "text");
+  const sent = [draft.columns, text, names].find((each) => each.length);
+  const one = (name) => {
+    const toggle = (isSent) => change({ columns: names.filter((other) => (other === name ? isSent : sent.includes(other))) });
+    return tick(name, sent.includes(name), toggle, sent.length === 1 && sent[0] === name);
+  };
+  return h("fieldset.field.whole", { key: "columns" }, h("legend", null, "Columns to send"), h("div.ticks", null, names.map(one)));
+}
+
 /** `known` has the sheets and columns that previews have shown. */
 export function readingControls(known, change) {
   const menu = (name, none, names) => {
     const choices = [...new Set([...names, draft[name]])].filter(Boolean).map((each) => [each, each]);
-    return select([["", none], ...choices], draft[name], (value) => change({ [name]: value, ...(name === "sheet" && { idColumn: "" }) }));
+    return select([["", none], ...choices], draft[name], (value) => change({ [name]: value, ...(name === "sheet" && { idColumn: "", columns: [] }) }));
   };
   const hasText = draft.fileNames.some((name) => !/\.(xls[xm]?|ods|parquet|pdf|docx?|pptx?)$/i.test(name));
   return [
     (known.sheets.length > 0 || draft.sheet) && field("Sheet", menu("sheet", "Choose a sheet…", known.sheets)),
     hasText && field("Encoding", select(Object.entries(ENCODINGS), draft.encoding, (encoding) => change({ encoding }))),
     (known.columns.length > 1 || draft.idColumn) && field("Id column", menu("idColumn", "“id”, or else the position", known.columns)),
+    columnChoice(known, change),
   ].filter(Boolean);
 }
 
 export function formCards(models, change) {
   const question = entry("textarea", "question", change, { rows: 3, required: true, placeholder: "What is this customer complaining about?" });
   const asking = draft.written === null ? [field("Question", question, "It is asked of each row or document."), fieldList(change)] : editedNotice(change);
+  const whole = { inputmode: "numeric", pattern: "0*[1-9]\\d*", title: "A whole number, from 1" };
+  const longest = entry("input", "longest", change, { ...whole, placeholder: "Usual" });
   const options = [
     field("Name", entry("input", "name", change, { maxlength: 190, placeholder: jobName() || "From the question" })),
     field("Budget", entry("input", "budget", change, { inputmode: "decimal", pattern: "\\d*\\.?\\d+", title: "A number, such as 2.50", placeholder: "None" }), "In US dollars. The job pauses there."),
-    field("Only the first rows", entry("input", "limit", change, { inputmode: "numeric", pattern: "\\d+", title: "A whole number", placeholder: "All" })),
+    field("Only the first rows", entry("input", "limit", change, { ...whole, placeholder: "All" })),
+    draft.written === null && field("Longest answer", longest, "In tokens: 100 are about 75 words. A model's reasoning counts too."),
   ];
   return [
     h(

@@ -53,7 +53,7 @@ const optionsOf = (flags) => Object.fromEntries([...flags.matchAll(/--(\w+)(?: (
 const described = (options) => Object.entries(options).map(([name, value]) => h("div", null, SAVINGS[name]?.(value) ?? name));
 
 function savingsOf({ alternatives, cachedAnswers, cost, totalTokens }, choose) {
-  const isCheaper = (other) => (cost ? other.cost?.high < cost.high : other.totalTokens < totalTokens);
+  const isCheaper = (other) => (cost ? other.cost?.high < cost.high && other.cost.low <= cost.low : other.totalTokens < totalTokens);
   const offers = alternatives.filter(isCheaper).map((each) => ({ ...each, options: optionsOf(each.flags) }));
   const taken = Object.keys(draft.savings).length > 0 && { flags: "taken", options: draft.savings, cost, totalTokens };
   const button = (each) =>

@@ -8,9 +8,19 @@ const path = (schedule) => `v1/schedules/${encodeURIComponent(schedule.name)}`;
 const address = (schedule) => `#/schedules/${encodeURIComponent(schedule.name)}`;
 const zoneOf = ({ cron, timezone }) => (cron ? timezone : null);
 
+const DAYS = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
+
+/** Only the commonest forms. Any other is shown as it was written. */
+function cronInWords(cron) {
+  const [, minute, hour, date, day] = cron.trim().match(/^(\d+) +(\d+) +(\*|\d+) +\* +(\*|[0-7]|1-5)$/) ?? [];
+  if (!minute || (date !== "*" && day !== "*")) return null;
+  const days = date !== "*" ? `on day ${date} of each month` : { "*": "every day", "1-5": "Monday to Friday" }[day] ?? `every ${DAYS[day]}`;
+  return `${days} at ${hour.padStart(2, "0")}:${minute.padStart(2, "0")}`;
+}
+
 function timing({ cron, every, timezone, onlyNew }) {
   const details = [cron && timezone, onlyNew && "only new rows"].filter(Boolean).join(", ");
-  return [cron ? code(cron) : `every ${every}`, h("small", null, details)];
+  return [cron ? (cronInWords(cron) ?? code(cron)) : `every ${every}`, h("small", null, details)];
 }
 
 const slot = (schedule, time) => [h("time", { datetime: time }, zonedTime(time, zoneOf(schedule))), h("small", null, fromNow(time))];
