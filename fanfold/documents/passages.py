@@ -19,6 +19,7 @@ from fanfold.documents.wording import (
     WORDS_FOR_ONE_DROPPED,
     Likeness,
     Word,
+    is_torn,
     letters,
     likeness,
     rejoined,
@@ -146,7 +147,7 @@ class Finder:
                 continue
             # A sign such as $ has no letters.
             stands = near[max(inside[0] - lettered[0], 0) : inside[-1] + len(quote.words) - lettered[-1]]
-            if (match := likeness(quote.words, stands)) == "exact":
+            if (match := self._likeness(quote, stands)) == "exact":
                 yield self._passage(match, quote, stands)
             elif match:
                 close.append(self._passage(match, quote, stands))
@@ -209,9 +210,13 @@ class Finder:
                 read.append(start)
                 near = words(text.text, text.offset(start - slack) - _MARGIN, text.offset(start + size + slack))
                 for stands in _spans(quote.words, rejoined(near, quote.words)):
-                    if match := likeness(quote.words, stands):
+                    if match := self._likeness(quote, stands):
                         yield self._passage(match, quote, stands)
                         break
+
+    def _likeness(self, quote: _Quote, stands: Sequence[Word]) -> Likeness | None:
+        match = likeness(quote.words, stands)
+        return None if match and is_torn(self._text.text, stands) else match
 
     def _passage(self, match: Likeness, quote: _Quote, stands: Sequence[Word]) -> Passage:
         """With the punctuation at either end that the quote has too."""

@@ -12,6 +12,7 @@ Likeness = Literal["exact", "close"]
 FEWEST_WORDS = 4
 """Of a close quote. Fewer are found in almost any text."""
 WORDS_FOR_ONE_DROPPED = 3
+_LONGEST_NUMERAL = 12
 
 # Thai, Lao, Burmese, Khmer, kana and Han put no spaces between words, so each character counts as one.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u2fdf\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
@@ -19,16 +20,18 @@ _UNSPACED += "\U00020000-\U0003ffff"
 # Vowel points and stretching, which Hebrew and Arabic write or leave out at will, and selectors of a glyph.
 _OPTIONAL = "\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06ed\ufe00-\ufe0f"
 _IN_A_WORD = f"{_OPTIONAL}\u00ad\u0300-\u036f\u0900-\u0963\u0970-\u0dff\u200c\u200d"
+# A dash is a minus only where a number may begin, so not in 10-30.
+_MINUS = r"(?:(?<![^\s(\[|=“])|(?<=[\s(|][*_])|(?<=[\s(|]\*\*))[-−–]"
 _WORD = re.compile(
     r"(?P<layout>(?<=\n)[ \t]{0,12}(?:>|\d{1,2}(?=\\?[.)] )|[-– ]{0,3}(?:[Pp]age )?\d{1,3}(?: ?(?:of|/) ?\d{1,3})?"
     r"(?=[-– ]{0,3}\s{0,4}\f)))"
-    r"|(?P<number>(?:(?<![^\s(])[-−])?\d+(?:[.,٫٬]\d+)*)"
-    r"|(?P<sign>[%‰٪％$¢£¥￥\u20a0-\u20bf≤≥≠±]|[<>](?= ?\d))"
+    rf"|(?P<number>(?:{_MINUS})?(?:(?<![^\s(|$£€])\.)?\d+(?:[.,٫٬]\d+)*)"
+    rf"|(?P<sign>[%‰٪％$¢£¥￥\u20a0-\u20bf≤≥≠±]|[<>](?= ?\d)|{_MINUS}(?=[$£€]\d))"
     rf"|[{_UNSPACED}]|(?:[^\W\d_{_UNSPACED}]+|[{_IN_A_WORD}]|['’](?=[tT]\b))+"
 )
 _IS_OPTIONAL = re.compile(f"[{_OPTIONAL}\u02bc]")
 _THOUSANDS = re.compile(r"[,٬](?=\d{3}(?!\d))")
-_SAME_SIGNS = str.maketrans("−٫٪％￥", "-.%%¥")
+_SAME_SIGNS = str.maketrans("−–٫٪％￥", "--.%%¥")
 
 
 class _Letters(dict[int, str | None]):
@@ -58,17 +61,27 @@ _NEGATIONS = """
 _ARABIC_NEGATIONS = "لا لم لن ما ليس ليست غير دون بدون بلا عدم إلا"
 _NUMBERS = """
     zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen
-    eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million billion trillion
-    half twice percent minus hundert tausend millionen cent mille millions cien ciento mil millones
-    零 〇 一 二 两 兩 三 四 五 六 七 八 九 十 百 千 万 萬 亿 億 半 壹 贰 叁 肆 伍 陆 柒 捌 玖 拾 佰 仟
+    eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety
+    零 〇 一 二 两 兩 三 四 五 六 七 八 九 十 百 千 壹 贰 叁 肆 伍 陆 柒 捌 玖 拾 佰 仟
+"""
+_MAGNITUDES = """
+    hundred thousand million billion trillion k m mn bn hundert tausend millionen millions millones 万 萬 亿 億
+"""
+_OTHER_NUMBERS = """
+    first second third fourth fifth sixth seventh eighth ninth tenth
+    half twice percent minus cent mille cien ciento mil 半
 """
 _ARABIC_NUMBERS = """
     واحد اثنان اثنين ثلاثة أربعة خمسة ستة سبعة ثمانية تسعة عشر عشرة عشرون عشرين ثلاثون ثلاثين أربعون أربعين خمسون خمسين
     ستون ستين سبعون سبعين ثمانون ثمانين تسعون تسعين مائة مئة ألف آلاف مليون نصف
 """
 _ARABIC = [joined + word for word in f"{_ARABIC_NEGATIONS} {_ARABIC_NUMBERS}".split() for joined in ("", "و", "ف")]
-_NEVER_DROPPED = frozenset(map(letters, [*_NEGATIONS.split(), *_NUMBERS.split(), *_ARABIC]))
-_NEVER_CUT_OFF = _NEVER_DROPPED | {"in", "im", "il", "ir", "t", "nt", "less", "teen", "ty"}
+_MULTIPLIERS = frozenset(map(letters, _MAGNITUDES.split()))
+_NUMERALS = _MULTIPLIERS | frozenset(map(letters, _NUMBERS.split()))
+_NEVER_DROPPED = _NUMERALS | frozenset(map(letters, [*_NEGATIONS.split(), *_OTHER_NUMBERS.split(), *_ARABIC]))
+_NEGATING_PREFIXES = frozenset({"non", "un", "anti"})
+_AFFIXES = {"a", "ab", "in", "im", "il", "ir", "t", "nt", "less", "teen", "ty", "i", "ii", "iii", "v", "x"}
+_NEVER_CUT_OFF = (_NEVER_DROPPED - {"k", "m"}) | _NEGATING_PREFIXES | _AFFIXES
 _ARTICLES = frozenset({"a", "an", "the"})
 
 
@@ -91,6 +104,26 @@ def words(text: str, start: int, end: int) -> list[Word]:
         if plain:
             found.append(Word(plain, match.end() - len(word), match.end(), kind))
     return found
+
+
+def _is_essential(word: Word) -> bool:
+    """Fractions and powers, as in 2½ and 10⁶, are words of digits."""
+    return bool(word.kind) or word.text in _NEVER_DROPPED or word.text.isdigit()
+
+
+def is_torn(text: str, passage: Sequence[Word]) -> bool:
+    """Whether it begins or ends inside something like `twenty-five`, `5 million` or `non-refundable`."""
+    first, last = passage[0], passage[-1]
+    pairs = [(each, first) for each in words(text, first.start - _LONGEST_NUMERAL, first.start)[-1:]]
+    pairs += [(last, each) for each in words(text, last.end, last.end + _LONGEST_NUMERAL)[:1]]
+    for left, right in pairs:
+        gap = text[left.end : right.start]
+        if gap in ("-", "‑") and left.text in _NEGATING_PREFIXES:
+            return True
+        goes_on = _MULTIPLIERS if left.kind == "number" else _NUMERALS if left.text in _NUMERALS else frozenset()
+        if gap in ("", " ", "\xa0", "-", "‑") and right.text in goes_on:
+            return True
+    return False
 
 
 def _joined(some: Sequence[Word]) -> str:
@@ -158,7 +191,7 @@ def likeness(quote: Sequence[Word], passage: Sequence[Word]) -> Likeness | None:
     count, passage = 0, rejoined(passage, quote)
     for said, stands in _differences(_with_whole_ends(quote, passage), passage):
         dropped = _dropped(said, stands)
-        if dropped is None or any(word.kind or word.text in _NEVER_DROPPED for word in dropped):
+        if dropped is None or any(map(_is_essential, dropped)):
             return None
         count += max(len(dropped), len(said) - len(stands))
     return "close" if count * WORDS_FOR_ONE_DROPPED <= len(quote) else None
