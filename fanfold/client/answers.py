@@ -17,6 +17,9 @@ _NUMBER = re.compile(r"[+-]?(\d+|\d{1,3}(,\d{3})+)?(\.\d+)?(?<=\d)(e[+-]?\d{1,3}
 _SYNONYMS = {"yes": "true", "no": "false"}
 _SHORT_BOOLEANS = {"y": "true", "t": "true", "1": "true", "1.0": "true", "n": "false", "f": "false", "0": "false"}
 _SHORT_BOOLEANS["0.0"] = "false"
+_NULLS = frozenset({"null", "none", "n/a"})
+# What pandas makes of a column of whole numbers that has a gap.
+_WHOLE_FLOAT = re.compile(r"(-?\d+)\.0")
 
 
 def value_at(holder: Any, path: str) -> Any:
@@ -41,6 +44,11 @@ def is_empty(label: Any) -> bool:
     return label is ABSENT or label is None or (isinstance(label, str) and not label.strip())
 
 
+def kind_of(answer: Any) -> type:
+    """A choice of yes or no is labelled as a boolean is."""
+    return bool if isinstance(answer, str) and meaning(answer, ()) in _SYNONYMS.values() else type(answer)
+
+
 def meaning(value: Any, kinds: Collection[type]) -> str:
     """Equal for values that mean the same. `kinds` are the types among the answers, which say how to read a text."""
     if isinstance(value, Mapping):
@@ -52,7 +60,11 @@ def meaning(value: Any, kinds: Collection[type]) -> str:
     text = "" if value is None else " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split()).rstrip(".")
     if bool in kinds or isinstance(value, bool):
         text = _SHORT_BOOLEANS.get(text, text)
-    elif (int in kinds or float in kinds or not isinstance(value, str)) and _NUMBER.fullmatch(text):
+    if type(None) in kinds and text in _NULLS:
+        return ""
+    if whole := _WHOLE_FLOAT.fullmatch(text):
+        text = whole[1]
+    if (int in kinds or float in kinds or not isinstance(value, str)) and _NUMBER.fullmatch(text):
         text = f"{Decimal(text.replace(',', '')):f}"
         text = text.rstrip("0").rstrip(".") if "." in text else text
     return _SYNONYMS.get(text, text)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +13,11 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from fanfold.client import intervals
-from fanfold.client.answers import ABSENT, answer_of, is_empty, meaning, value_at
+from fanfold.client.answers import ABSENT, answer_of, is_empty, kind_of, meaning, value_at
 from fanfold.client.deployment import Deployment
 from fanfold.client.errand import Errand
 from fanfold.client.estimate import uncached_cost
-from fanfold.client.handle import AsyncJobHandle
+from fanfold.client.handle import ROOTS, AsyncJobHandle
 from fanfold.client.inputs import open_rows
 from fanfold.client.results import RowResult
 from fanfold.client.scored_step import ScoredStep
@@ -81,6 +82,10 @@ async def compare(
     options = RowOptions.parse({"id_column": id_column})
     labelled = open_rows(labels, options, report, on_cluster=False, confined=confined)
     if out is not None:
+        for job_id in job_ids:
+            # An input that holds the labels may be their only copy.
+            roots = await client.records(ROOTS, job=job_id).get(ROOTS)
+            report.inputs += filter(os.path.isfile, codec.decode(roots) if roots else ())
         check_output(out, report)
     found = Comparison([await _bill(client, status) for status in statuses])
     steps = [await ScoredStep.of(client, status, name or None) for status in statuses]
@@ -92,7 +97,7 @@ async def compare(
                 pages = errand.pull(steps[side].pages())
                 first_labelled.append(rows.add_results(side, job_id, pages, with_labels=labelled is None))
             if labelled is not None:
-                rows.add_labels(errand.watch(labelled), found.notes)
+                rows.add_labels(errand.watch(labelled), id_column or "id", found.notes)
             rows.score(found)
             if out is not None:
                 with open_output(out) as output:
@@ -143,10 +148,8 @@ class _Rows:
                 if result.status == "ok":
                     value = answer_of(result, self._name)
                     has_field, lacking = has_field or value is not ABSENT, result
-                    self._kinds.add(type(value))
+                    self._kinds.add(kind_of(value))
                     answer = _stored(None if value is ABSENT else value)
-                text = value_at(fields, "text")
-                excerpt = _stored(text[:_EXCERPT_CHARACTERS] if isinstance(text, str) else None)
                 label = self._label(fields) if with_labels else None
                 if labelled is None and self._column and not is_empty(value_at(fields, self._column)):
                     labelled = result.position
@@ -154,17 +157,32 @@ class _Rows:
                     f"INSERT INTO rows (id, given_id, excerpt, label, ended{side}, input{side}, answer{side}) "
                     "VALUES (?1, ?2, ?3, ?4, 1, ?5, ?6) ON CONFLICT (id) DO UPDATE "
                     f"SET label = coalesce(label, ?4), ended{side} = 1, input{side} = ?5, answer{side} = ?6",
-                    (_key(result.id), _stored(result.id), excerpt, label, codec.digest(fields), answer),
+                    (_key(result.id), _stored(result.id), _excerpt(fields), label, codec.digest(fields), answer),
                 )
         if lacking and not has_field:
             raise InputError(f"--label: no answer of job {job_id} has {_among('field', self._name, lacking.data)}")
         return labelled or 0
 
-    def add_labels(self, rows: Iterator[InputRow], notes: list[str]) -> None:
-        strangers = 0
+    def add_labels(self, rows: Iterator[InputRow], id_column: str, notes: list[str]) -> None:
+        run, strangers, by_place = self._database.execute, 0, 0
         for row in rows:
-            change = "UPDATE rows SET label = ? WHERE id = ?", (self._label(row.fields), _key(row.id))
-            strangers += not self._database.execute(*change).rowcount
+            label, key = self._label(row.fields), _key(row.id)
+            if not (found := run("SELECT excerpt FROM rows WHERE id = ?", (key,)).fetchone()):
+                strangers += 1
+                continue
+            if is_empty(value_at(row.fields, id_column)):
+                if label is None:
+                    continue
+                texts = {_shown(each) for each in (found[0], _excerpt(row.fields))} - {None}
+                if len({meaning(text, ()) for text in texts}) > 1:
+                    raise InputError(
+                        f"{row.origin}: this label has no id, and its text is not that of the job's row {row.id}. "
+                        "Give the labels an `id` column, or name theirs with --id."
+                    )
+                by_place += 1
+            run("UPDATE rows SET label = ? WHERE id = ?", (label, key))
+        if by_place:
+            notes.append(f"Labels with no id were taken to be in the input's order, from its first row: {by_place:,}.")
         if strangers:
             notes.append(f"Labels whose id is that of no ended row are left out: {strangers:,}.")
 
@@ -268,6 +286,11 @@ class _Rows:
 
 def _stored(value: Any) -> str:
     return json.dumps(value, default=str)
+
+
+def _excerpt(fields: Mapping[str, Any]) -> str:
+    text = value_at(fields, "text")
+    return _stored(text[:_EXCERPT_CHARACTERS] if isinstance(text, str) else None)
 
 
 def _shown(stored: str | None) -> Any:

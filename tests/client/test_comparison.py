@@ -9,7 +9,7 @@ from sklearn import metrics
 
 import fanfold
 from fanfold.client import intervals
-from fanfold.client.answers import meaning
+from fanfold.client.answers import kind_of, meaning
 from tests.harness import marker, read_lines
 from tests.steps.support import TICKETS, run, tickets, triage_rules
 from tests.web.serving import Server, refused, succeeded
@@ -93,7 +93,9 @@ def test_a_differences_interval_covers_every_truth_however_one_sided(total):
     ("answer", "same", "other"),
     [
         (True, ["Yes", " TRUE", "y", "1", 1, 1.0], ["No", "0", "maybe"]),
-        ("No.", ["no", "FALSE", False], ["n", "0", "none"]),
+        ("No.", ["no", "FALSE", False, "n", "0"], ["1", "none"]),
+        (None, ["None", "N/A", "null"], ["no", "0"]),
+        ("4", ["4", "4.0", 4.0], ["4.5", "40", "N/A"]),
         (1200, ["1,200", "1200.00", 1200.0, "1.2e3"], ["1,2", "12", "120", "-1200"]),
         ("007", ["007"], ["7"]),
         ("Late  Delivery", ["late delivery ", "ＬＡＴＥ delivery"], ["late"]),
@@ -101,7 +103,7 @@ def test_a_differences_interval_covers_every_truth_however_one_sided(total):
     ],
 )
 def test_labels_are_read_as_people_type_them(answer, same, other):
-    kinds = {type(answer)}
+    kinds = {kind_of(answer)}
     assert [label for label in same + other if meaning(label, kinds) == meaning(answer, kinds)] == same
 
 
@@ -147,6 +149,20 @@ def test_unfair_comparisons_are_named_and_mistakes_refused(embedded):
     ]:
         with pytest.raises(fanfold.InputError, match=message):
             client.compare(leaking, **options)
+
+
+def test_labels_without_ids_are_not_given_to_other_rows_and_the_input_is_not_overwritten(embedded):
+    client, table = embedded.client(), "text,truth\nfirst,praise\nsecond,question\n"
+    job = client.submit(JOB, path := embedded.write("in.csv", table)).wait().id
+
+    in_order = client.compare(job, label="kind=truth", labels=path)
+
+    assert in_order.notes == ["Labels with no id were taken to be in the input's order, from its first row: 2."]
+    with pytest.raises(fanfold.InputError, match="line 2: this label has no id"):
+        client.compare(job, label="kind=truth", labels=embedded.write("some.csv", "text,truth\nsecond,question\n"))
+    with pytest.raises(fanfold.InputError, match="would overwrite the input"):
+        client.compare(job, label="kind=truth", out=path)
+    assert path.read_text() == table
 
 
 def test_a_field_is_scored_at_the_step_that_gives_it_and_a_filter_by_what_it_keeps(embedded, provider):
