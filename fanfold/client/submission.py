@@ -88,9 +88,9 @@ class Submission:
         handle = AsyncJobHandle(client, job_id, draft.index)
         client.hosting.use_drivers(job_id, draft.job.live_drivers)
         if not self._is_started:
-            record = await find_job(self._store, job_id)
+            rows = (await handle.status(with_result=False)).rows
             await handle.resume(**draft.options.given(Limits))
-            done = f"{record.ok + record.failed:,} of {record.total:,} rows are already saved"
+            done = f"{rows.ok + rows.failed:,} of {rows.total:,} rows are already saved"
             self._notes.append(f"Continuing job {job_id}: {done}.")
         elif not client.on_cluster:
             await client.keep_running(await find_job(self._store, job_id))

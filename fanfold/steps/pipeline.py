@@ -134,7 +134,10 @@ class Pipeline:
     async def run_group(self, run: Run, group: Any, stage: int, first: int) -> Any:
         leading = self._stages[stage][0]
         assert isinstance(leading, Pooled)
-        return await leading.work(run, Stage(run, run.outcomes_from(first)), group)
+        outcome = await leading.work(run, Stage(run, run.outcomes_from(first)), group)
+        if outcome.error and not self.outline.is_plain:
+            outcome.error.inside(leading.name)
+        return outcome
 
     def _plain_value(self, bundle: Bundle) -> dict[str, Any]:
         [record] = bundle.records

@@ -154,7 +154,7 @@ class Pool(Pooled):
             self.keep(run, record, result)
         if not failed:
             return Outcome(None, progress=Progress())
-        return Outcome(failed[0][0].id, error=failed[0][1].inside(self.name), progress=Progress(failures=len(failed)))
+        return Outcome(failed[0][0].id, error=failed[0][1], progress=Progress(failures=len(failed)))
 
     async def apply(self, run: Run, record: Record) -> Sequence[Record]:
         if (kept := await self.answer_of(run, record.brief[0])) is None:

@@ -57,6 +57,7 @@ def test_duplicates_fail_together_and_one_retry_mends_them(embedded, provider):
     job = ask(embedded.client(), [0, 1, 2, 1, 1], dedupe=True)
     assert [each.status for each in job.results()] == ["ok", "failed", "ok", "failed", "failed"]
     assert job.status().rows == (5, 2, 3)
+    assert job.status().errors[0]["message"].startswith(MODEL)
     provider.reset()
 
     job.retry()
@@ -135,6 +136,17 @@ def test_packs_fall_back_within_a_budget_and_a_fallbacks_answers_are_not_cached_
     assert_lines_sum_to_the_bill(job, provider)
     provider.reset()
     assert {each.model for each in ask(client, range(8), spec, pack=4, cache=True).results()} == {MODEL}
+
+
+@pytest.mark.parametrize("options", [{"pack": 2}, {"dedupe": True}])
+def test_a_continued_job_counts_only_answered_rows_as_saved(embedded, options):
+    embedded.settings_file.write_text(PRICES)
+    client = embedded.client()
+    paused = ask(client, range(4), budget=0.000001, **options)
+
+    again = ask(client, range(4), budget=1, **options)
+
+    assert f"Continuing job {paused.id}: 0 of 4 rows are already saved." in again.notes
 
 
 def test_new_rows_scattered_among_cached_ones_fill_their_packs(embedded, provider):
