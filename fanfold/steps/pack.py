@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import orjson
 
+from fanfold.core.codec import UNDEFINED
 from fanfold.core.errors import InvalidReply, QueryError
 from fanfold.core.messages import Message, Reply
 from fanfold.engine.run.context import Run
@@ -30,6 +32,7 @@ _TASK = (
     "Reply with one JSON object that has the same keys, each with the answer for that item."
 )
 _FIELDS = " Where the instructions name a field in <angle brackets>, they mean that field of the item."
+_OWN_REFERENCE = re.compile(rb'(?<!\\)"\$ref":"#(?!/\$defs/|/definitions/)(?=["/])')
 
 
 class OneTry(Expectation):
@@ -51,8 +54,12 @@ class OneTry(Expectation):
 
 def object_of(keys: Sequence[str], one: Mapping[str, Any], **others: Any) -> dict[str, Any]:
     """The schema of an object with `one` under each of `keys`."""
-    one = {name: part for name, part in one.items() if name != "$schema"}
+    # A reference to the root of `one`, or into it, must follow it to its new place.
+    text, moved = _OWN_REFERENCE.subn(b'"$ref":"#/$defs/one_answer', orjson.dumps(one))
+    one = {name: part for name, part in orjson.loads(text).items() if name != "$schema"}
     shared = {name: one.pop(name) for name in ("$defs", "definitions") if name in one}
+    if moved:
+        shared.setdefault("$defs", {})["one_answer"] = one
     properties = dict.fromkeys(keys, one) | others
     return {
         "type": "object",
@@ -79,16 +86,23 @@ def _instructions_and_items(setup: Setup[Any], contexts: Sequence[Mapping[str, A
     def messages(context: Mapping[str, Any]) -> Any:
         return render_messages(setup.compile(prompt, context))
 
-    if any(len(source.steps) != 1 for source in named) or any(context.get("materials") for context in contexts):
+    paths = {source.steps for source in named}
+    is_derived = any(step.startswith("$") or step.endswith(")") for path in paths for step in path)
+    overlaps = any(path[:length] in paths for path in paths for length in range(len(path)))
+    if is_derived or overlaps or any(context.get("materials") for context in contexts):
         # The prompt is made of each record in a way that cannot be said once for all.
         return [], ["\n\n".join(content_text(each["content"]) for each in messages(one)) for one in contexts], False
-    names = list(dict.fromkeys(source.steps[0] for source in named))
+    names = {".".join(source.steps) or "row": source for source in named}
+    stand_ins: dict[str, Any] = {"row": {}}
+    for name, source in names.items():
+        *outer, last = "row", *source.steps
+        reduce(lambda holder, step: holder.setdefault(step, {}), outer, stand_ins)[last] = f"<{name}>"
     items: list[Any] = []
     for context in contexts:
         text = "\n\n".join(context.get("rowContent", ()))
-        fields = {name: context["row"].get(name) for name in names}
+        fields = {name: None if (it := source.resolve(context)) is UNDEFINED else it for name, source in names.items()}
         items.append((fields | {"content": text} if text else fields) if names else text)
-    return messages({**contexts[0], "row": {name: f"<{name}>" for name in names}, "rowContent": []}), items, bool(names)
+    return messages({**contexts[0], **stand_ins, "rowContent": []}), items, bool(names)
 
 
 async def ask_packed(run: Run, setup: Setup[Any], contexts: Sequence[Mapping[str, Any]]) -> list[Result | None]:

@@ -1,5 +1,6 @@
 """`dedupe` and `pack`: fewer queries for the same answers, and an exact bill."""
 
+import jsonschema_rs
 import pytest
 
 from tests.faults.support import submit
@@ -98,6 +99,42 @@ def test_a_rows_text_cannot_pose_as_a_neighbours_and_named_fields_are_shown_once
     [request] = provider.requests()
     assert (request.prompt.count('\n"item2":'), request.prompt.count("Rate <title> fairly.")) == (1, 1)
     assert [each.output for each in job.results()] == [marker(0), marker(1)]
+
+
+@pytest.mark.parametrize(
+    ("source", "row", "shown", "times"),
+    [
+        ("row.post.title", lambda mark: {"post": {"title": mark}}, "Rate <post.title> fairly.", 1),
+        ("row.post.title", lambda mark: {"Post.Title": mark}, "Rate <post.title> fairly.", 1),
+        ("row", lambda mark: {"title": mark}, "Rate <row> fairly.", 1),
+        ("row.titles.$0", lambda mark: {"titles": [mark]}, " fairly.", 2),
+    ],
+)
+def test_the_instructions_are_paid_for_once_unless_they_compute_a_value(embedded, provider, source, row, shown, times):
+    spec = {"model": MODEL, "prompt": f"Rate ${{:{source}}} fairly."}
+
+    job = embedded.client().submit(spec, [row(marker(n)) for n in range(2)], pack=2)
+
+    job.wait()
+    [request] = provider.requests()
+    assert (request.prompt.count(shown), [each.output for each in job.results()]) == (times, [marker(0), marker(1)])
+
+
+@pytest.mark.parametrize("part", [{"$ref": "#/properties/label"}, {"anyOf": [{"type": "null"}, {"$ref": "#"}]}])
+def test_a_schema_that_refers_to_itself_means_the_same_in_a_pack(embedded, provider, part):
+    schema = {
+        "type": "object",
+        "properties": {"label": {"type": "string"}, "more": part},
+        "required": ["label", "more"],
+    }
+    answer = {"label": "a", "more": {"label": "b", "more": None} if "anyOf" in part else "b"}
+    provider.configure(rules=[{"json": (reply := {"item1": answer, "item2": answer})}])
+
+    job = ask(embedded.client(), range(2), {"output": {"schema": schema}}, pack=2)
+
+    [request] = provider.requests()
+    jsonschema_rs.validate(request.body["response_format"]["json_schema"]["schema"], reply)
+    assert [each.data for each in job.results()] == [answer, answer]
 
 
 def test_a_rerun_with_one_more_row_pays_for_that_row_and_single_rows_never_get_packed_answers(embedded, provider):
