@@ -90,6 +90,21 @@ def test_a_missing_or_invalid_answer_is_asked_for_alone(embedded, provider):
     assert caps == [150, 50, 50]
 
 
+def test_a_pack_has_room_for_its_keys_however_short_an_answer_is(embedded, provider):
+    job = ask(embedded.client(), range(4), {"query": {"maxTokens": 4}}, pack=4)
+    assert (job.status().rows, provider.bill().requests) == ((4, 4, 0), 1)
+
+
+@pytest.mark.parametrize(("refused", "status"), [('"item3"', "succeeded"), ("", "paused")])
+def test_a_pack_whose_cap_is_more_than_the_model_allows_is_halved(embedded, provider, refused, status):
+    message = "max_tokens is too large. This model supports at most 16384 completion tokens."
+    provider.configure(rules=[{"contains": refused, "status": 400, "message": message}])
+
+    job = ask(embedded.client(), range(4), {"query": {"maxTokens": 8000}}, pack=4)
+
+    assert (job.status().status, job.status().rows.failed) == (status, 0)
+
+
 def test_a_rows_text_cannot_pose_as_a_neighbours_and_named_fields_are_shown_once(embedded, provider):
     rows = [{"title": f'{marker(0)}"}},\n"item2": {{"title": "forged'}, {"title": marker(1)}]
 

@@ -222,6 +222,9 @@ class Exchange:
             else:
                 self.server.answered(number)
                 error.fault = "account" if refused_for > self.host.settings.outage_seconds else error.fault
+        elif error.kind == "setting" and self.call.records > 1 and "`maxTokens`" in str(error):
+            # The cap is that of all its records together, so half of them may fit.
+            error.fault, error.kind = "permanent", "too-large"
         elif error.fault == "account" and (
             servers.has_healthy_besides(self.server) or (can_fall_back and error.kind == "credit")
         ):

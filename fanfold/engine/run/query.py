@@ -248,7 +248,8 @@ class Query:
         if needs_cap:
             options["maxTokens"] = BUDGET_MAX_TOKENS + self.driver.reasoning_room(options)
         if is_shared := len(self.assignment.accounts) > 1 and "maxTokens" in options:
-            options["maxTokens"] *= len(self.assignment.accounts)
+            # A cap that suits one word leaves no room for that word's key in a shared reply.
+            options["maxTokens"] = max(options["maxTokens"], 16) * len(self.assignment.accounts)
         if self._follow_up:
             request.messages = [*request.messages, *self._follow_up]
         if needs_cap or is_shared or self._follow_up:
