@@ -15,6 +15,7 @@ from fanfold.documents.parse import OCR_ADVICE, Options, Unreadable, marks, ocr,
 from fanfold.documents.parse.hyphens import mend_breaks
 from fanfold.documents.parse.images import as_jpeg, is_icon
 from fanfold.documents.parse.pdf_forms import Annotations, FormValue, drawn_ticks, filled_in
+from fanfold.documents.parse.pdf_hidden import switch_off_hidden_text
 from fanfold.documents.parse.pdf_lines import PageText
 from fanfold.documents.parse.pdf_shapes import Box, Shapes, objects
 from fanfold.documents.parse.reading_order import Line, in_reading_order, joined_text
@@ -95,10 +96,12 @@ def _looks_like_paper(page: Any) -> bool:
 def _read_page(document: Any, index: int) -> _Page:
     page = document[index]
     try:
+        shapes = Shapes(page)
+        switch_off_hidden_text(page, shapes)
         characters = PageText(page)
         if _is_garbled(characters.plain):
             return _Page("", True, [], [], is_garbled=True)
-        shapes, annotations = Shapes(page), Annotations(document, page)
+        annotations = Annotations(document, page)
         drawn = characters.lines(shapes.rules, annotations.struck)
         ticks = drawn_ticks([(characters.upright(*box), ticked) for box, ticked in shapes.tick_boxes()], drawn)
         entries = [

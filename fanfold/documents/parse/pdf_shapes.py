@@ -17,6 +17,8 @@ _MOST_SEGMENTS_OF_A_TICK = 8
 _THICKEST_RULE = 3.5
 _TICK_BOX_SIDES = (6, 22)
 _SMALLEST_CHART_POINTS = 40
+_FEWEST_POINTS = 6
+_FEWEST_DOTS = 10
 _FEWEST_BARS = {"upright": 2, "lying": 3}
 
 
@@ -63,15 +65,25 @@ class Shapes:
         self._small: list[tuple[Box, Any]] = []
         self._bars: list[Box] = []
         self._has_slope = False
+        self._slanted: list[Box] = []
+        self._wedges = 0
+        self.texts: list[tuple[list[int], Any]] = []
+        """The addresses of the page's texts and of each form's, with the form's matrix."""
+        self.others: list[tuple[Box, Any, int]] = []
+        """All that is not text, with its kind."""
         edges = left, bottom, right, top = [ctypes.c_float() for _ in range(4)]
-        for item, kind, matrix in itertools.islice(objects(page), _MOST_OBJECTS):
+        for item, kind, matrix in itertools.islice(objects(page, passed=self.texts), _MOST_OBJECTS):
             raw.FPDFPageObj_GetBounds(item, *edges)
-            box = _placed(left.value, bottom.value, right.value, top.value, matrix)
+            box = placed(left.value, bottom.value, right.value, top.value, matrix)
+            self.others.append((box, item, kind))
             if kind == raw.FPDF_PAGEOBJ_IMAGE:
                 self.pictures.append(box)
             elif kind == raw.FPDF_PAGEOBJ_PATH:
                 self.paths += 1
                 self._add_path(item, box, matrix)
+        if self._slanted and not self.has_chart:
+            # A price is often struck out aslant.
+            self.rules += [box for box in self._slanted if box.height < _TICK_BOX_SIDES[1]]
 
     def _add_path(self, path: Any, box: Box, matrix: Any) -> None:
         width, height = box.right - box.left, box.top - box.bottom
@@ -80,7 +92,7 @@ class Shapes:
         elif width < _TICK_BOX_SIDES[1] and height < _TICK_BOX_SIDES[1]:
             self._small.append((box, path))
         elif (
-            _is_coloured(path)
+            is_coloured(path)
             and raw.FPDFPath_CountSegments(path) in (4, 5, 6, 7)
             and not _slopes(_strokes(path, matrix))
         ):
@@ -88,13 +100,48 @@ class Shapes:
         elif not self._has_slope:
             strokes = _strokes(path, matrix)
             self._has_slope = min(width, height) > _SMALLEST_CHART_POINTS and len(strokes) > 2 and _slopes(strokes) > 1
+            self._add_plotted(path, box, strokes, matrix)
             # Some programs draw all of a page's lines as one path.
             if len(strokes) == raw.FPDFPath_CountSegments(path) / 2:
                 self.rules += [stroke for stroke in strokes if min(stroke.width, stroke.height) < _THICKEST_RULE]
 
+    def _add_plotted(self, path: Any, box: Box, strokes: list[Box], matrix: Any) -> None:
+        segments = raw.FPDFPath_CountSegments(path)
+        if segments == 2:
+            self._slanted += [box] * _slopes(strokes, _THICKEST_RULE)
+        elif not is_coloured(path):
+            if segments >= _FEWEST_POINTS and min(box.width, box.height) > _SMALLEST_CHART_POINTS:
+                # A plotted curve never turns back, as a frame does.
+                across = [x for x, _, _ in _points(path, matrix)]
+                self._has_slope |= across == sorted(across) and len(set(across)) >= _FEWEST_POINTS
+        elif _slopes(strokes):
+            self._wedges += len(strokes) < segments - 2
+        elif len(strokes) > 5 and not _slopes(strokes, 1):
+            pieces: list[list[tuple[float, float]]] = []
+            for x, y, kind in _points(path, matrix):
+                pieces += [[]] * (kind == raw.FPDF_SEGMENT_MOVETO or not pieces)
+                pieces[-1].append((x, y))
+            bars = [placed(*min(piece), *max(piece), None) for piece in pieces if len(piece) in (4, 5)]
+            self._bars += [bar for bar in bars if min(bar.width, bar.height) > _THICKEST_RULE]
+
     @property
     def has_chart(self) -> bool:
-        """Whether there are sloping lines, or bars of one thickness and several lengths that start level."""
+        joined = sum(abs(one.right - other.left) < 3 for one, other in itertools.pairwise(self._slanted))
+        return self._has_slope or self._wedges > 1 or joined > 1 or self._has_dots() or self._has_bars()
+
+    def _has_dots(self) -> bool:
+        """Whether marks of one size are scattered. Bullets and tick boxes stand in rows and columns."""
+        places: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        for box, _ in self._small:
+            if abs(box.width - box.height) < 0.2 and box.width < 9:
+                places[round(box.width)].append((round(box.left), round(box.top)))
+        return self.paths < _MOST_SEGMENTS and any(
+            min(len(set(values)) for values in zip(*dots, strict=True)) >= max(_FEWEST_DOTS, len(dots) / 3)
+            for dots in places.values()
+        )
+
+    def _has_bars(self) -> bool:
+        """Whether there are bars of one thickness and several lengths that start level."""
         lengths: defaultdict[tuple[str, int, int], set[tuple[int, int]]] = defaultdict(set)
         # Lines of highlighted text would pass for lying bars, but they touch.
         bottoms = {round(bar.bottom) + slack for bar in self._bars for slack in (-2, -1, 0, 1, 2)}
@@ -102,7 +149,7 @@ class Shapes:
             lengths["upright", round(bar.bottom), round(bar.width)].add((round(bar.left), round(bar.height)))
             if round(bar.top) not in bottoms:
                 lengths["lying", round(bar.left), round(bar.height)].add((round(bar.top), round(bar.width)))
-        return self._has_slope or any(
+        return any(
             min(len(set(values)) for values in zip(*bars, strict=True)) >= _FEWEST_BARS[way]
             for (way, _, _), bars in lengths.items()
         )
@@ -125,12 +172,22 @@ class Shapes:
         return [(frame, any(frame.holds(*box.middle) for box in inner)) for frame in frames]
 
 
-def objects(page: Any, *, texts: bool = False) -> Iterator[tuple[Any, int, Any]]:
-    """Either the texts or all else, each with its kind and the matrix of the forms around it, if any."""
+def objects(
+    page: Any, *, texts: bool = False, passed: list[tuple[list[int], Any]] | None = None
+) -> Iterator[tuple[Any, int, Any]]:
+    """Either the texts or all else, each with its kind and the matrix of the forms around it, if any.
+
+    The addresses of the texts are added to `passed`.
+    """
 
     def within(holder: Any, count: Any, get: Any, matrix: Any) -> Iterator[tuple[Any, int, Any]]:
         addresses = list(map(get, itertools.repeat(ctypes.cast(holder, ctypes.c_void_p)), range(count(holder))))
-        for address, kind in zip(addresses, map(_KIND, addresses), strict=True):
+        kinds = list(map(_KIND, addresses))
+        if passed is not None:
+            passed.append((list(itertools.compress(addresses, map(raw.FPDF_PAGEOBJ_TEXT.__eq__, kinds))), matrix))
+        if not texts and kinds.count(raw.FPDF_PAGEOBJ_TEXT) == len(kinds):
+            return
+        for address, kind in zip(addresses, kinds, strict=True):
             if kind == raw.FPDF_PAGEOBJ_FORM:
                 form = ctypes.cast(address, raw.FPDF_PAGEOBJECT)
                 yield from within(form, raw.FPDFFormObj_CountObjects, _OF_FORM, _matrix(form, matrix))
@@ -145,7 +202,7 @@ def _matrix(item: Any, around: Any) -> Any:
     return PdfMatrix.from_raw(own).multiply(around) if around else PdfMatrix.from_raw(own)
 
 
-def _placed(left: float, bottom: float, right: float, top: float, matrix: Any) -> Box:
+def placed(left: float, bottom: float, right: float, top: float, matrix: Any) -> Box:
     if not matrix:
         return Box(left, top, right, bottom)
     (x1, y1), (x2, y2) = matrix.on_point(left, bottom), matrix.on_point(right, top)
@@ -154,22 +211,28 @@ def _placed(left: float, bottom: float, right: float, top: float, matrix: Any) -
 
 def _strokes(path: Any, around: Any) -> list[Box]:
     """The box around each of a path's straight lines."""
-    strokes, matrix, last = [], _matrix(path, around), (0.0, 0.0)
+    return [
+        Box(min(x1, x2), max(y1, y2), max(x1, x2), min(y1, y2))
+        for (x1, y1, _), (x2, y2, kind) in itertools.pairwise(_points(path, around))
+        if kind == raw.FPDF_SEGMENT_LINETO
+    ]
+
+
+def _points(path: Any, around: Any) -> Iterator[tuple[float, float, int]]:
+    """Each with the kind of segment that leads to it."""
+    matrix = _matrix(path, around)
     x, y = ctypes.c_float(), ctypes.c_float()
     for index in range(min(raw.FPDFPath_CountSegments(path), _MOST_SEGMENTS)):
         segment = raw.FPDFPath_GetPathSegment(path, index)
         raw.FPDFPathSegment_GetPoint(segment, x, y)
-        if raw.FPDFPathSegment_GetType(segment) == raw.FPDF_SEGMENT_LINETO:
-            strokes.append(_placed(*last, x.value, y.value, matrix))
-        last = (x.value, y.value)
-    return strokes
+        yield *matrix.on_point(x.value, y.value), raw.FPDFPathSegment_GetType(segment)
 
 
 def _slopes(strokes: list[Box], least: float = 10) -> int:
     return sum(stroke.width > least and stroke.height > least for stroke in strokes)
 
 
-def _is_coloured(path: Any) -> bool:
+def is_coloured(path: Any) -> bool:
     raw.FPDFPath_GetDrawMode(path, fills := ctypes.c_int(), ctypes.c_int())
     shades = [ctypes.c_uint() for _ in range(4)]
     return bool(fills.value and raw.FPDFPageObj_GetFillColor(path, *shades)) and min(s.value for s in shades[:3]) < 200

@@ -245,3 +245,85 @@ def test_a_file_attached_to_a_pdf_is_read_or_named():
     fields = parse("pdf", saved(document))
     assert "[Attachment: annex]\nTwelve crates." in fields["text"]
     assert fields["unread"] == [{"what": "attachment: photo.png", "page": 1}]
+
+
+@pytest.mark.parametrize("quarters", range(2))
+def test_text_that_is_not_shown_is_left_out_and_white_letters_that_show_are_read(quarters):
+    def page(canvas):
+        canvas.setPageRotation(90 * quarters)
+        canvas.drawString(50, 500, "Terms")
+        canvas.drawString(50, 480, "Not drawn", mode=3)
+        canvas.rect(40, 395, 200, 20, fill=1)
+        canvas.setFillGray(0.85)
+        canvas.rect(40, 345, 200, 20, fill=1)
+        canvas.setFillColor("white")
+        for baseline, text in ((450, "On white"), (400, "On black"), (350, "On grey")):
+            canvas.drawString(50, baseline, text)
+        canvas.drawString(50, 300, "Outlined", mode=2)
+        canvas.setFillColor("black", alpha=0)
+        canvas.drawString(50, 250, "Clear")
+        canvas.drawString(50, 200, "Spells a drawing")
+        canvas.setLineWidth(30)
+        canvas.rect(40, 205, 160, -60)
+
+    assert lines_of(page) == ["Terms", "On black", "On grey", "Outlined", "Spells a drawing"]
+
+
+HEIGHTS = [420, 480, 450, 560, 530, 590]
+
+
+def pie(canvas):
+    for start, extent in ((0, 100), (100, 160), (260, 100)):
+        canvas.wedge(100, 400, 300, 600, start, extent, fill=1)
+
+
+def line_in_pieces(canvas):
+    for at in range(5):
+        canvas.line(100 + 50 * at, HEIGHTS[at], 150 + 50 * at, HEIGHTS[at + 1])
+
+
+def curve(canvas):
+    path = canvas.beginPath()
+    path.moveTo(100, 400)
+    for at in range(100):
+        path.lineTo(100 + 3 * at, 400 + at + at % 3)
+    canvas.drawPath(path)
+
+
+def bars_as_one_path(canvas):
+    path = canvas.beginPath()
+    for at, height in enumerate(HEIGHTS):
+        path.rect(100 + 40 * at, 400, 25, height - 400)
+    canvas.drawPath(path, fill=1)
+
+
+def dots(canvas):
+    for at in range(25):
+        canvas.circle(100 + 11 * at, 400 + 37 * at % 170, 2.5, fill=1)
+
+
+@pytest.mark.parametrize("draw", [pie, line_in_pieces, curve, bars_as_one_path, dots])
+def test_each_kind_of_chart_is_marked(draw):
+    def page(canvas):
+        canvas.drawString(50, 750, "Sales")
+        draw(canvas)
+
+    assert lines_of(page) == ["Sales", "[Not read: chart or drawing]"]
+
+
+def test_a_price_that_is_struck_out_aslant_is_marked():
+    def page(canvas):
+        canvas.drawString(50, 620, "Fee 1,400 now 900")
+        canvas.line(73, 618, 105, 630)
+
+    assert lines_of(page) == ["Fee ~~1,400~~ now 900"]
+
+
+def test_a_hidden_passage_is_left_out_of_a_page_that_is_drawn_word_by_word():
+    def page(canvas):
+        for at in range(900):
+            is_hidden = 401 <= at < 409
+            canvas.setFillGray(1 if is_hidden else 0)
+            canvas.drawString(20 + at % 18 * 30, 750 - at // 18 * 14, "hire" if is_hidden else "quay")
+
+    assert " ".join(lines_of(page)).split() == ["quay"] * 892
