@@ -22,13 +22,20 @@ _PROPERTIES = frozenset((
     "display", "visibility", "opacity", "font-size", "font", "color", "background", "background-color",
     "background-image", "text-decoration", "text-decoration-line", "vertical-align", "overflow", "height", "max-height",
     "width", "max-width", "position", "left", "top", "text-indent", "clip", "font-family",
-    "animation", "animation-name", "transition",
+    "animation", "animation-name", "transition", "overflow-y", "transform", "clip-path", "content-visibility",
+    "font-variant-position", "list-style", "list-style-type", "content",
 ))  # fmt: skip
 _NOTHING = re.compile(r"(0+\.?0*|\.0+)([a-z]*|%)")
 _FAR_AWAY = re.compile(r"-\d{4,}(\.\d+)?[a-z]+|-\d{3,}r?em")
 _ABSOLUTE_SIZE = re.compile(r"\d(px|pt|rem|vw)|small|medium|large")
 _VARIABLE = re.compile(r"var\(\s*(--[\w-]+)\s*(?:,\s*([^()]*))?\)")
 _SET_APART = frozenset(("block", "flex", "grid", "list-item", "table-cell", "table-row"))
+_INLINE = frozenset(("span", "a", "font", "small", "b", "strong", "i", "em", "u"))
+_LIST_TYPES = {"lower-alpha": "a", "lower-latin": "a", "upper-alpha": "A", "upper-latin": "A"}
+_LIST_TYPES |= {"lower-roman": "i", "upper-roman": "I", "decimal": "1"}
+_GENERATED = re.compile(r"::?(before|after)$")
+# Other generated content is ornament, such as arrows and the letters of icon fonts.
+_MEANINGFUL = re.compile(r"\w\w|[\d☐☑☒✓✔✗✘$€£¥%]")
 _LONGEST_SELECTOR = 2000
 _WHITE = (1, 1, 1, 1)
 
@@ -49,7 +56,9 @@ class _Inherited(NamedTuple):
 
     @property
     def hides(self) -> bool:
-        return self.is_invisible or self.has_no_size or (self.ink is not None and self.ink == self.paper)
+        # Clear letters let a picture or a gradient show through them, and then the paper is not known.
+        is_clear = self.paper is not None and getattr(self.ink, "alpha", 1) == 0
+        return self.is_invisible or self.has_no_size or is_clear or (self.ink is not None and self.ink == self.paper)
 
 
 def apply_styles(page: BeautifulSoup) -> None:
@@ -71,7 +80,7 @@ def apply_styles(page: BeautifulSoup) -> None:
             continue
         state = _inherit(around, element, style)
         display = style.get("display", "")
-        if element.name != "sup" and not _shifted(style) and (around.is_laid_out or display in _SET_APART):
+        if element.name != "sup" and not _shifted(style, element) and (around.is_laid_out or display in _SET_APART):
             # Two numbers in boxes of their own must not run into one.
             element.insert_before(" ")
             element.insert_after(" ")
@@ -91,8 +100,17 @@ def apply_styles(page: BeautifulSoup) -> None:
                     child.wrap(page.new_tag("s"))
         if element.name in ("img", "input") and state.is_invisible:
             element.extract()
-        elif element.name in ("span", "a", "font", "small"):
-            element.name = _shifted(style) or element.name
+        else:
+            _restate(element, style)
+
+
+def _restate(element: Tag, style: Style) -> None:
+    """Say in HTML what the style says of a raised text or of a list's numbers."""
+    if element.name in _INLINE:
+        element.name = _shifted(style, element) or element.name
+    elif element.name == "ol":
+        for word in _LIST_TYPES.keys() & style.get("list-style-type", style.get("list-style", "")).split():
+            element["type"] = _LIST_TYPES[word]
 
 
 def _resolved(style: Style, around: _Inherited) -> tuple[Style, _Inherited]:
@@ -106,15 +124,20 @@ def _resolved(style: Style, around: _Inherited) -> tuple[Style, _Inherited]:
     return {name: _VARIABLE.sub(value_of, value) for name, value in style.items() if name not in own}, around
 
 
-def _shifted(style: Style) -> str | None:
+def _shifted(style: Style, element: Tag) -> str | None:
     if style.get("position") == "relative" and "font-size" in style and re.match(r"-[\d.]*[1-9]", style.get("top", "")):
         return "sup"
-    return {"super": "sup", "sub": "sub"}.get(style.get("vertical-align", ""))
+    place = style.get("font-variant-position") or style.get("vertical-align", "")
+    # Boxes are lined up in these ways too, so only a small number counts.
+    is_small = element.name in _INLINE and ("font-size" in style or element.name == "small")
+    if is_small and re.match(r"(text-)?top|[0.]*[1-9]", place) and re.fullmatch(r"-?\d{1,3}", element.text.strip()):
+        return "sup"
+    return {"super": "sup", "sub": "sub"}.get(place)
 
 
 def _is_styled_box(element: Tag, labelled: set[Any]) -> bool:
     """It is hidden, and a drawing in its label takes its place. One with no words only opens a menu."""
-    is_box = element.name == "input" and element.get("type") in ("checkbox", "radio")
+    is_box = element.name == "input" and str(element.get("type")).lower() in ("checkbox", "radio")
     return is_box and (element.get("id") in labelled or element.find_parent("label") is not None)
 
 
@@ -126,10 +149,14 @@ def _is_out_of_sight(element: Tag, style: Style) -> bool:
     sizes = [style.get(name, "") for name in ("height", "max-height", "width", "max-width")]
     fades_in = style.keys() & {"animation", "animation-name", "transition"}
     is_placed = style.get("position") in ("absolute", "fixed")
+    is_clipped = "hidden" in (style.get("overflow"), style.get("overflow-y"))
     return bool(
         style.get("display") == "none"
+        or style.get("content-visibility") == "hidden"
+        or style.get("clip-path") in ("inset(50%)", "inset(100%)")
+        or (re.search(r"scale[xy]?\(0\)", style.get("transform", "")) and not fades_in)
         or (_NOTHING.fullmatch(style.get("opacity", "")) and not fades_in)
-        or (style.get("overflow") == "hidden" and any(_NOTHING.fullmatch(size) or size == "1px" for size in sizes))
+        or (is_clipped and any(_NOTHING.fullmatch(size) or size == "1px" for size in sizes))
         or (is_placed and any(_FAR_AWAY.fullmatch(style.get(side, "")) for side in ("left", "top")))
         or (is_placed and re.fullmatch(r"rect\(([01](px)?[, ]*){4}\)", style.get("clip", "")))
         or _FAR_AWAY.fullmatch(style.get("text-indent", ""))
@@ -143,7 +170,7 @@ def _inherit(state: _Inherited, element: Tag, style: Style) -> _Inherited:
         state = state._replace(is_invisible=style["visibility"] in ("hidden", "collapse"))
     size = style.get("font-size") or style.get("font", "").partition("/")[0]
     if _NOTHING.fullmatch(size) or _ABSOLUTE_SIZE.search(size):
-        state = state._replace(has_no_size=bool(_NOTHING.fullmatch(size)))
+        state = state._replace(has_no_size=bool(_NOTHING.fullmatch(size)) or size in ("1px", "1pt"))
     if "line-through" in style.get("text-decoration", "") + style.get("text-decoration-line", ""):
         state = state._replace(is_struck=True)
     if family := style.get("font-family") or element.get("face"):
@@ -162,6 +189,7 @@ def _cascade(page: BeautifulSoup) -> dict[int, Style]:
     # Trying every rule on every element would take minutes on a large page.
     by_name: defaultdict[str, list[Tag]] = defaultdict(list, {"": list(elements)})
     found: defaultdict[int, list[tuple[bool, int, str, str]]] = defaultdict(list)
+    generated: dict[tuple[int, str], tuple[Tag, Tag]] = {}
     for element in elements:
         for name in (
             element.name,
@@ -175,14 +203,31 @@ def _cascade(page: BeautifulSoup) -> dict[int, Style]:
         if not _suits_a_screen(str(sheet.get("media", ""))) or sheet.find_parent(("noscript", "template")):
             continue
         for selector, declarations in _rules(tinycss2.parse_stylesheet(sheet.get_text(), True, True)):
+            if side := _GENERATED.search(selector):
+                selector = selector[: side.start()]
             weight = 10_000 * selector.count("#") + 100 * len(re.findall(r"[.\[]|:(?!not)", selector))
             weight += len(re.findall(r"(?:^|[\s>+~])[a-zA-Z]", selector))
             for element in _matching(selector, by_name):
+                if side:
+                    element = generated.setdefault((id(element), side[1]), (element, Tag(name="span")))[1]
                 found[id(element)] += [(important, weight, name, value) for important, name, value in declarations]
-    return {
+    styles = {
         key: {name: value for _, _, name, value in sorted(declared, key=lambda each: each[:2])}
         for key, declared in found.items()
     }
+    for (_, where), (element, added) in generated.items():
+        # One that is left out is freed, and a later element may get its `id()`.
+        if text := _generated_text(style := styles.pop(id(added)), element):
+            added.string, styles[id(added)] = text, style
+            element.insert(0 if where == "before" else len(element), added)
+    return styles
+
+
+def _generated_text(style: Style, element: Tag) -> str:
+    content = tinycss2.parse_one_component_value(style.get("content", ""))
+    text: str = content.value if content.type == "string" else ""
+    is_sign = text in ("-", "−") and element.name != "li" and element.text[:1].isdigit()
+    return text if (is_sign or _MEANINGFUL.search(text)) and not element.can_be_empty_element else ""
 
 
 def _matching(selector: str, by_name: dict[str, list[Tag]]) -> list[Tag]:
@@ -221,9 +266,10 @@ def _rules(rules: list[Any], outer: str = "") -> Iterator[tuple[str, list[tuple[
 
 def _declarations(block: Any) -> list[tuple[bool, str, str]]:
     return [
-        (each.important, each.lower_name, tinycss2.serialize(each.value).strip().lower())
+        (each.important, each.lower_name, value if each.lower_name == "content" else value.lower())
         for each in tinycss2.parse_blocks_contents(block, True, True)
         if each.type == "declaration" and (each.lower_name in _PROPERTIES or each.name.startswith("--"))
+        for value in [tinycss2.serialize(each.value).strip()]
     ]
 
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from fanfold.documents.parse import marks
+
 _SIMPLE = re.compile(r"[\d.,]+|[^\W\d]+|\([^()]*\)|.?")
 # By the element's name: its form, in which each name or number is one of its children.
 _OFFICE_FORMS = {
@@ -26,6 +28,10 @@ _MATHML_FORMS = {
     **dict.fromkeys(("msub", "munder"), "{0}_{1}"),
     **dict.fromkeys(("msubsup", "munderover"), "{0}_{1}^{2} "),
 }
+_STRIKES = (
+    *(f"{{*}}rPr/{{*}}{name}" for name in ("strike", "dstrike")),
+    *(f"{{*}}borderBoxPr/{{*}}strike{way}" for way in ("H", "BLTR", "TLBR")),
+)
 _ROWS = frozenset(("math", "semantics", "mrow", "mstyle", "mpadded", "mtd"))
 _COMPOUND = frozenset(("f", "sSup", "sSub", "sSubSup", "rad", "mfrac", "mroot", "msup", "msub", "msubsup"))
 
@@ -35,6 +41,8 @@ def office_math(element: Any) -> str:
     if name == "t":
         return element.text or ""
     if name.endswith("Pr") or name in ("del", "moveFrom"):
+        return ""
+    if _is_set(element, "{*}rPr/{*}vanish") or _is_set(element, "{*}phantPr/{*}show") is False:
         return ""
     children = [(_name(child), office_math(child)) for child in element.iterchildren("{*}*")]
     parts = dict.fromkeys(("e", "num", "den", "sub", "sup", "lim", "fName", "deg"), "")
@@ -60,7 +68,15 @@ def office_math(element: Any) -> str:
         return parts["e"] + setting("chr", "\u0302")
     if name in ("m", "mr", "eqArr", "oMathPara"):
         return (", " if name == "mr" else "; ").join(items)
+    if any(_is_set(element, path) for path in _STRIKES):
+        return marks.struck(_in_a_row(children))
     return _in_a_row(children)
+
+
+def _is_set(element: Any, path: str) -> bool | None:
+    """None if it is not stated."""
+    found = element.find(path)
+    return None if found is None else next(iter(found.attrib.values()), "1") not in ("0", "false", "off")
 
 
 def mathml(element: Any) -> str:
@@ -73,6 +89,8 @@ def mathml(element: Any) -> str:
         return (element.text or "").strip()
     if name in _MATHML_FORMS:
         return _MATHML_FORMS[name].format(*map(_grouped, texts), "", "")
+    if name == "menclose" and "strike" in element.get("notation", ""):
+        return marks.struck(_in_a_row(children))
     if name == "msqrt":
         return f"√{_grouped(_in_a_row(children))}"
     if name == "mfenced":

@@ -26,6 +26,9 @@ _EMBEDDED = {
     "video": "video",
     "audio": "sound",
 }
+_PLOTTED = ("rect", "line", "polyline", "circle")
+# An icon's is square.
+_WIDE_VIEW = re.compile(r"[ ,](\d{3,})[.\d]*[ ,]+(?!\1\b)\d{3,}[.\d]*$")
 _SHARE_FOR_ADDRESSES = 0.1
 # A letter's few links were put there to be read. A web page's are mostly its menus.
 _ADDRESS_CHARACTERS_OF_A_LETTER = 300
@@ -68,6 +71,11 @@ def to_markdown(
         before = element.find_previous(string=True) or ""
         if (marked := marks.shifted(element.get_text(), -1, str(before))) != element.get_text():
             element.replace_with(marked)
+    # markdownify leaves all marks out of code.
+    for element in page.find_all(("s", "del", "sup")):
+        if element.find_parent(("code", "pre", "kbd", "samp")) and element.get_text().strip():
+            element.insert(0, "<sup>" if element.name == "sup" else "~~")
+            element.append("</sup>" if element.name == "sup" else "~~")
     converter = MarkdownConverter(
         heading_style="atx",
         bullets="-",
@@ -92,7 +100,8 @@ def _show_choices(page: BeautifulSoup) -> None:
         choices = menu.find_all("option")
         chosen = [choice for choice in choices if choice.has_attr("selected")]
         if not menu.has_attr("multiple"):
-            chosen = chosen[-1:] or choices[: menu.get("size", "1") in ("0", "1")]
+            offered = [choice for choice in choices if not choice.has_attr("disabled")]
+            chosen = chosen[-1:] or offered[: menu.get("size", "1") in ("0", "1")]
         menu.string = f" {', '.join(str(choice.get('label') or choice.get_text()).strip() for choice in chosen)} "
 
 
@@ -117,7 +126,8 @@ def _mark_what_is_not_text(page: BeautifulSoup, options: Options, pictures: Pict
     for drawing in page.find_all("svg"):
         words = " ".join(" ".join(text.get_text(" ") for text in drawing.find_all("text")).split())
         # Most are icons, which seldom state a size.
-        is_large = drawing.has_attr("width") and not _is_icon(drawing)
+        is_plotted = bool(_WIDE_VIEW.search(str(drawing.get("viewbox")))) and len(drawing.find_all(_PLOTTED)) > 1
+        is_large = (drawing.has_attr("width") or is_plotted) and not _is_icon(drawing)
         drawing.replace_with(f"{marks.not_read('drawing')} {words}" if words or is_large else "")
     for element in page.find_all(list(_EMBEDDED)):
         element.replace_with("" if _is_icon(element) else marks.not_read(_EMBEDDED[element.name]))
@@ -206,6 +216,9 @@ def _run_together(table: Tag) -> None:
 
 
 def _square_tables(page: BeautifulSoup) -> None:
+    for foot in page.find_all("tfoot"):
+        if bodies := foot.find_next_siblings("tbody") or foot.find_previous_siblings("tbody")[:1]:
+            bodies[-1].extend(foot.extract().find_all("tr", recursive=False))
     # Markdown has no table within a table. The outer one is mostly there for layout.
     outer = {id(around): around for table in page.find_all("table") if (around := table.find_parent("table"))}
     for table in outer.values():

@@ -194,8 +194,9 @@ class _Writer:
                 return state._replace(deleted=number != 0)
             case "super" | "sub" | "nosupersub":
                 return state._replace(shift={"super": 1, "sub": -1}.get(name, 0) * (number != 0))
-            case "up":
-                return state._replace(shift=number is None or number >= marks.SHIFTED_HALF_POINTS)
+            case "up" | "dn":
+                is_shifted = number is None or number >= marks.SHIFTED_HALF_POINTS
+                return state._replace(shift=is_shifted * (1 if name == "up" else -1))
             case "f":
                 return state._replace(font=self._symbol_fonts.get(number or 0))
             case "uc":

@@ -15,10 +15,12 @@ from fanfold.documents.archives import archive_problem
 from fanfold.documents.parse import Options, Unreadable, marks, paged
 from fanfold.documents.parse.graphics import graphic_text, paragraph_text
 from fanfold.documents.parse.images import is_icon, picture_text
+from fanfold.documents.parse.numbering import spelled
 from fanfold.documents.parse.package import attribute, tag_of
 from fanfold.documents.parse.slide_order import Shape, in_order, slide_text
 
 _RECORDINGS = {"videoFile": "video", "audioFile": "sound"}
+_COUNTING = {"alphaLc": "lowerLetter", "alphaUc": "upperLetter", "romanLc": "lowerRoman", "romanUc": "upperRoman"}
 
 
 def read(data: bytes, options: Options) -> dict[str, Any]:
@@ -62,13 +64,10 @@ class _Slide:
         element = shape.element
         if isinstance(shape, GroupShape):
             return in_order(self._shapes(shape.shapes))
-        if shape.has_text_frame:
-            lines = [(line.level, paragraph_text(line._p)) for line in shape.text_frame.paragraphs]
-            if text := "\n".join("  " * level + text for level, text in lines if text.strip()):
-                return text
+        if shape.has_text_frame and (text := "\n".join(_lines(shape.text_frame.paragraphs))):
+            return text
         if getattr(shape, "has_table", False):
-            rows = [[cell.text_frame.paragraphs for cell in row.cells] for row in shape.table.rows]
-            return marks.table([" ".join(paragraph_text(line._p) for line in cell) for cell in row] for row in rows)
+            return marks.table(_cell_texts(shape.table))
         if (graphic := element.find("{*}graphic/{*}graphicData")) is not None:
             return graphic_text(graphic, self._part, self._options)
         for name, what in _RECORDINGS.items():
@@ -82,6 +81,34 @@ class _Slide:
     def _part(self, reference: str) -> bytes:
         link = self._slide.part.rels.get(reference)
         return b"" if link is None or link.is_external else bytes(link.target_part.blob)
+
+
+def _lines(paragraphs: Iterable[Any]) -> Iterator[str]:
+    """With the numbers that the slide shows before them."""
+    counts: dict[int, tuple[tuple[str, int], int]] = {}
+    for line in paragraphs:
+        if not (text := paragraph_text(line._p)).strip():
+            continue
+        numbering = line._p.find("{*}pPr/{*}buAutoNum")
+        form, start = scheme = attribute(numbering, "type"), int(attribute(numbering, "startAt", "1"))
+        earlier, count = counts.get(line.level, (None, 0))
+        count = count + 1 if earlier == scheme else start
+        counts = {level: each for level, each in counts.items() if level < line.level} | {line.level: (scheme, count)}
+        number = spelled(count, _COUNTING.get(form[:7]))
+        label = f"({number}) " if form.endswith("Both") else f"{number}) " if form.endswith("ParenR") else f"{number}. "
+        yield "  " * line.level + label * bool(form) + text
+
+
+def _cell_texts(table: Any) -> list[list[str]]:
+    """A cell that is merged downwards counts for each of its rows. What a merge covers is not shown."""
+    rows: list[list[str]] = []
+    for row in table.rows:
+        above = dict(enumerate(rows[-1])) if rows else {}
+        rows.append([])
+        for column, cell in enumerate(row.cells):
+            own = "" if cell.is_spanned else " ".join(paragraph_text(line._p) for line in cell.text_frame.paragraphs)
+            rows[-1].append(above.get(column, "") if cell._tc.vMerge else own)
+    return rows
 
 
 def _place(shape: Any) -> list[float]:

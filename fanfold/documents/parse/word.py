@@ -95,6 +95,9 @@ class _Document:
     def lines(self, name: str) -> list[str]:
         def words(run: Any) -> str:
             text = "".join(piece.text or " " for piece in run if tag_of(piece) in ("t", "tab"))
+            shift = {"superscript": 1, "subscript": -1}.get(attribute(run.find(f"{W}rPr/{W}vertAlign"), "val"), 0)
+            if shift:
+                text = marks.shifted(text, shift, "".join(run.xpath("preceding-sibling::*/*[local-name()='t']/text()")))
             return marks.struck(text) if attribute(run.find(f"{W}rPr/{W}strike"), "val") == "1" else text
 
         return [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -167,6 +168,20 @@ def _show_fields(root: Any) -> None:
         code, *result = _field_parts(start)
         if not any(result) and (own := shown_by("".join(piece.text or "" for piece in code))):
             start.addprevious(text_run(own)[0])
+    for paragraph in {mark.getparent().getparent() for mark in root.iter(f"{W}fldChar")}:
+        _drop_results_in_codes(paragraph)
+
+
+def _drop_results_in_codes(paragraph: Any) -> None:
+    """A field within another's code, as in a mail merge's IF, has a result that is never shown."""
+    in_code: list[bool] = []
+    for piece in paragraph.iterfind(f"{W}r/*"):
+        if (kind := attribute(piece, "fldCharType")) == "begin":
+            in_code.append(True)
+        elif kind:
+            in_code[-1:] = [False] * (kind == "separate")
+        elif piece.tag == f"{W}t" and any(in_code[:-1]):
+            piece.text = ""
 
 
 def _field_parts(start: Any) -> list[list[Any]]:
@@ -204,8 +219,10 @@ def _show_run(run: Any, look: dict[str, str]) -> None:
     if run.find(f"{W}t") is not None:
         if "vertAlign" in look:
             settings["vertAlign"] = look["vertAlign"]
-        elif (lift := look.get("position", "")).isdecimal() and int(lift) >= marks.SHIFTED_HALF_POINTS:
-            settings["vertAlign"] = "superscript"
+        elif (lift := re.fullmatch(r"(-?)(\d+(?:\.\d+)?)(pt)?", look.get("position", ""))) and (
+            float(lift[2]) * (2 if lift[3] else 1) >= marks.SHIFTED_HALF_POINTS
+        ):
+            settings["vertAlign"] = "subscript" if lift[1] else "superscript"
     if settings and run.find(f"{W}rPr") is None:
         run.insert(0, etree.Element(f"{W}rPr"))
     for name, value in settings.items():

@@ -168,6 +168,7 @@ def test_headed_columns_are_read_down_and_labels_with_their_values_across(rows, 
     [
         (r"Yes\v  secret\v0  no\v  more\plain  end", "Yes no end"),
         (r"10\super 6\nosupersub  and {\up8 2}", "10<sup>6</sup> and <sup>2</sup>"),
+        (r"101{\dn8 2}", "101<sub>2</sub>"),
         ("Größe in 厘米 ✅", "Größe in 厘米 ✅"),
         (r"caf\'e9 \u8364?5 {\f1 \'fe}", "café €5 ☑"),
         (r"{\field{\*\fldinst{FORMCHECKBOX }{\*\formfield{\fftype1\ffres25\ffdefres1}}}{\fldrslt }} No", "☒ No"),
@@ -245,3 +246,51 @@ def test_a_field_that_stores_no_result_shows_its_code(code, shown):
     escaped = code.replace("\\", "\\\\")
     rtf = parse("rtf", (r"{\rtf1 Dose {\field{\*\fldinst {" + escaped + r"}}{\fldrslt }}\par}").encode())["text"]
     assert [" ".join(text.split()) for text in (*blocks(document), rtf)] == [f"Dose {shown}"] * 3
+
+
+def test_an_equation_leaves_out_what_is_hidden_and_marks_what_is_struck():
+    def term(text, look=""):
+        return f"<m:r><w:rPr>{look}</w:rPr><m:t>{text}</m:t></m:r>"
+
+    phantom = f'<m:phant><m:phantPr><m:show m:val="0"/></m:phantPr><m:e>{term("0")}</m:e></m:phant>'
+    document = docx.Document()
+    add(document, f"<m:oMath>{term('x=5')}{phantom}{term('+9', '<w:strike/>')}{term('+7', '<w:vanish/>')}</m:oMath>")
+    assert blocks(document) == ["x=5~~+9~~"]
+
+
+def test_a_field_within_the_code_of_another_is_not_shown():
+    begin, separate, end = (f'<w:r><w:fldChar w:fldCharType="{kind}"/></w:r>' for kind in ("begin", "separate", "end"))
+    inner = begin + separate + run("F") + end
+    document = docx.Document()
+    add(document, begin + inner + separate + run("Dear Madam ") + inner + end + run("."))
+    assert blocks(document) == ["Dear Madam F."]
+
+
+def test_shifted_digits_stay_apart_in_a_header_and_in_any_measure():
+    document = docx.Document()
+    header = document.sections[0].header.paragraphs[0]
+    header.add_run("Limit 10")
+    header.add_run("6").font.superscript = True
+    for lift in ("4pt", "-8"):
+        add(document, run("10") + f'<w:r><w:rPr><w:position w:val="{lift}"/></w:rPr><w:t>2</w:t></w:r>')
+    assert blocks(document) == ["[Page header: Limit 10<sup>6</sup>]", "10<sup>2</sup>", "10<sub>2</sub>"]
+
+
+def test_a_cell_of_a_slide_that_is_merged_downwards_counts_for_each_row():
+    deck, slide = blank_slide()
+    table = slide.shapes.add_table(3, 2, 0, 0, Inches(4), Inches(1)).table
+    table.cell(1, 0).merge(table.cell(2, 0))
+    for index, text in enumerate(("Site", "Cost", "North", "1", "Covered", "2")):
+        table.cell(*divmod(index, 2)).text = text
+    assert parse("pptx", saved(deck))["text"].endswith("| North | 1 |\n| North | 2 |")
+
+
+def test_a_slide_keeps_the_numbers_of_its_lists():
+    deck, slide = blank_slide()
+    frame = slide.shapes.add_textbox(0, 0, Inches(4), Inches(3)).text_frame
+    frame.text = "Rent\nHall\nYard\nRates\nHall"
+    for line, level in zip(frame.paragraphs, (0, 1, 1, 0, 1), strict=True):
+        line.level, look = level, line._p.get_or_add_pPr()
+        scheme = {"type": "alphaLcParenR"} if level else {"type": "arabicPeriod", "startAt": "3"}
+        look.append(look.makeelement(look.tag.replace("pPr", "buAutoNum"), scheme))
+    assert parse("pptx", saved(deck))["text"] == "3. Rent\n  a) Hall\n  b) Yard\n4. Rates\n  a) Hall"
