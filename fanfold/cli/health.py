@@ -37,11 +37,11 @@ def health(
 ) -> None:
     """Check this host's worker or scheduler. Exits with 1 if it has no heartbeat, or is stuck while work waits."""
     from fanfold.core.settings import load_settings
-    from fanfold.store.commits import Unavailable
+    from fanfold.store.commits import LoginRefused, Unavailable
 
     try:
         problems = run_async(_problems(load_settings(), role, stall, processes))
-    except Unavailable as error:
+    except (Unavailable, LoginRefused) as error:
         print(printable(f"{'Unknown' if liveness else 'Unhealthy'}: {error}"))
         raise typer.Exit(Exit.DONE if liveness else Exit.FAILED) from None
     print(printable(f"Unhealthy: {' '.join(problems)}" if problems else "Healthy."))

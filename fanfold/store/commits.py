@@ -24,6 +24,10 @@ class Unavailable(StoreError):
     """The commit may be tried again: it has either not happened, or will be recognised as a repeat."""
 
 
+class LoginRefused(StoreError):
+    """Redis refuses a login that has never worked in this process."""
+
+
 class ObjectsAway(StoreError):
     """The object store does not answer, or refuses this process."""
 

@@ -79,8 +79,16 @@ def test_a_scheduler_stuck_on_its_input_is_unhealthy_and_still_serves_the_others
     scheduler.signal().wait(0)
 
 
-def test_a_liveness_probe_does_not_restart_workers_because_redis_is_away(tmp_path, provider):
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (RedisServer.kill, "Unhealthy: Cannot reach Redis"),
+        (lambda redis: redis.client.config_set("requirepass", "another"), "refused the login"),
+    ],
+)
+def test_a_liveness_probe_does_not_restart_workers_that_wait_for_redis(tmp_path, provider, fault, message):
     with RedisServer(tmp_path) as redis, Site(tmp_path, provider, redis) as site:
-        redis.kill()
-        assert probe(site).startswith("Unhealthy: Cannot reach Redis")
+        fault(redis)
+        assert (said := probe(site)).startswith("Unhealthy")
+        assert message in said
         assert probe(site, "--liveness").startswith("Unknown")

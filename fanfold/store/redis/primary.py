@@ -14,7 +14,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from fanfold.core.errors import InputError, StoreError
-from fanfold.store.commits import Unavailable
+from fanfold.store.commits import LoginRefused, Unavailable
 from fanfold.store.redis.address import HostAndPort, read_address
 from fanfold.store.types import as_text
 
@@ -143,7 +143,7 @@ class Primary:
         except redis_errors.AuthenticationError as error:
             cause = "it needs a password." if "HELLO" in str(error) else error
             # One that has worked is waited for: a restarted or promoted Redis may lack the user, and answers are held.
-            kind = Gone if self.finds else StoreError
+            kind = Gone if self.finds else LoginRefused
             raise kind(f"{self.place} refused the login: {cause} Check FANFOLD_REDIS_URL.") from None
         except redis_errors.NoPermissionError as error:
             advice = "docs/operations.md says what its ACL must allow."
