@@ -11,6 +11,7 @@ lanes of them run side by side, each with its own provider, workers and Redis in
     sentinel    the same, watched by three Sentinels
     partitions  one Redis, and workers in network namespaces of their own (Linux only)
     objects     one Redis, and a folder as its object store
+    both        Sentinels, and such an object store
 """
 
 import argparse
@@ -182,9 +183,11 @@ OWN_KINDS = {
     "sentinel": FAILOVERS,
     "partitions": ["partition_worker", "partition_redis"],
     "objects": ["object_store_outage", "lose_writes"],
+    "both": [*FAILOVERS, "object_store_outage"],
 }
+WITH_OBJECTS = ("objects", "both")
 COMMON_KINDS = [name for name in vars(Faults) if name[0] != "_" and name not in itertools.chain(*OWN_KINDS.values())]
-LANES = ["one", "address", "sentinel", "partitions", "one", "address", "sentinel", "objects"]
+LANES = ["one", "address", "sentinel", "partitions", "one", "address", "both", "objects"]
 
 
 class Chaos(Faults):
@@ -202,7 +205,7 @@ class Chaos(Faults):
             mix = chance.sample(COMMON_KINDS + own, 3)
         self._provider.reset(delay=(0.01, 0.1), usage=CALL_USAGE, faults={"server_error": 0.02}, record=False)
         self._provider.hold()
-        is_padded = self._setup == "objects"
+        is_padded = self._setup in WITH_OBJECTS
         self._jobs = [Job(self._client, workflow, self.totals["rounds"], is_padded=is_padded) for workflow in WORKFLOWS]
         self._lost_calls, lost_leases = 0, self._lost_leases()
         done = self._inject(chance.choices(mix, k=min(most_faults, FAULTS_PER_ROUND)))
@@ -258,13 +261,13 @@ class Chaos(Faults):
 def _site(stack, folder, setup):
     """Also gives the proxy through which workers reach Redis, if there is one."""
     provider, settings = stack.enter_context(Provider()), {"lease_seconds": LEASE, "log_level": "info"}
-    if setup in ("address", "sentinel"):
+    if setup in WITH_OBJECTS:
+        settings["blob_url"] = Path(folder, "objects")
+        settings["blob_url"].mkdir()
+    if setup in ("address", "sentinel", "both"):
         pair = stack.enter_context((BehindOneAddress if setup == "address" else WithSentinels)(folder))
         return stack.enter_context(Site(folder, provider, pair, **settings)), getattr(pair, "address", None)
     redis = stack.enter_context(RedisServer(folder, appendfsync="always", auto_aof_rewrite_percentage=0))
-    if setup == "objects":
-        settings["blob_url"] = Path(folder, "objects")
-        settings["blob_url"].mkdir()
     if setup == "partitions":
         return stack.enter_context(SpreadSite(folder, provider, redis, WORKERS, **settings)), None
     return stack.enter_context(Site(folder, provider, redis, **settings)), stack.enter_context(Proxy(redis))
