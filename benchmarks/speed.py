@@ -8,9 +8,9 @@ from benchmarks.trial import measure
 from benchmarks.workload import Workload
 
 RATE_TARGETS = [
-    ("embedded", "bare", 0.5),
+    ("embedded", "bare", 0.85),
     *(("embedded", peer, 1) for peer in ("deluge", "graphai", "curator", "celery")),
-    ("worker", "bare", 0.4),
+    ("worker", "bare", 0.75),
     ("worker", "celery", 5),
     ("map", "graphai", 2),
     ("map", "embedded", 0.6),
@@ -45,5 +45,9 @@ def speed(provider, options):
     if "embedded" in found and "deluge" in found:
         ratio = found["embedded"]["startUp"] / found["deluge"]["startUp"]
         ratios["One-row job: fanfold, embedded / lm-deluge"] = at_most(ratio, 1)
+    if "worker" in found:
+        ratios["CPU: Redis / fanfold, on a worker"] = at_most(
+            found["worker"]["redisCpuMs"] / found["worker"]["cpuMs"], 0.15
+        )
     if ratios:
         yield targets(ratios)
