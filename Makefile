@@ -4,7 +4,7 @@ MODEL ?= local/HuggingFaceTB/SmolLM2-135M-Instruct
 SEED ?= 1
 FAULTS ?= 1000
 # The tests mostly wait for other processes, so more run at once than there are cores.
-JOBS ?= 5
+JOBS ?= 6
 
 BIN := .venv/bin
 # Python compiles a module when it is first imported, and most of what is installed never is.
@@ -18,7 +18,8 @@ demo: .venv/$(if $(filter local/%,$(MODEL)),local,core).installed
 		{ echo "To try fanfold with no model and no download: make demo MODEL=echo" >&2; exit 1; }
 
 # Files start in the order of their names: by their count of tests, the slowest would come last.
-test: lint programs
+test:
+	@$(MAKE) --no-print-directory -j2 lint programs
 	$(BIN)/pytest -q -n $(JOBS) --dist loadfile --no-loadscope-reorder
 
 test-full: test .venv/local.installed llama postgres
@@ -65,9 +66,10 @@ seaweedfs:
 		micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/seaweedfs" --channel conda-forge seaweedfs || \
 		{ echo "The benchmarks need SeaweedFS's weed on the PATH, or micromamba to install it." >&2; exit 1; }
 
+# The pip that comes with Python 3.11 takes twice as long to install the tests' packages.
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fanfold needs Python 3.11 or newer: make PYTHON=...")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --upgrade-deps .venv >/dev/null
 
 .venv/core.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .

@@ -34,6 +34,8 @@ async def test_a_row_that_failed_early_is_found_before_the_later_stages_have_end
 
         statuses = await job.row_statuses(range(2))
         found = (await Inspector(client, job.id).rows(0, 10, status="failed")).rows
+        # A call that arrived after the release would be held, and closing would wait for it.
+        provider.configure(rules=[])
         provider.release()
 
     assert (statuses, [row.position for row in found]) == (["pending", "failed"], [1])

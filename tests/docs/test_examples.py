@@ -1,4 +1,4 @@
-"""What the first pages and the example settings show is what there is. tests/test_docs.py runs the commands."""
+"""What the first pages and the example settings show is what there is. test_manual.py runs the commands."""
 
 import re
 
