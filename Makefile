@@ -4,7 +4,7 @@ MODEL ?= local/HuggingFaceTB/SmolLM2-135M-Instruct
 SEED ?= 1
 FAULTS ?= 1000
 # The tests mostly wait for other processes, so more run at once than there are cores.
-JOBS ?= 6
+JOBS ?= 5
 
 BIN := .venv/bin
 # Python compiles a module when it is first imported, and most of what is installed never is.
