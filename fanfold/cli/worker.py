@@ -62,6 +62,7 @@ async def _serve(slots: int, plugins: list[str], supervised: bool) -> None:
         notifier = Notifier(worker.store, settings.webhook)
 
     def begin_to_stop() -> None:
+        worker.runner.stop()
         log.info("Stopping once the calls in flight are saved, within %g s.", settings.grace_seconds)
         stop.set()
 

@@ -7,6 +7,16 @@ import psutil
 import pytest
 
 from tests.faults.support import assert_complete, assert_exact, start_job, submit
+from tests.harness import eventually
+
+FREEZES_AS_IT_SAYS_SO = """
+import logging, os, signal
+from fanfold.cli import main
+def freeze(record):
+    return not str(record.msg).startswith("Stopping once") or not os.kill(os.getpid(), signal.SIGSTOP)
+logging.getLogger("fanfold").addFilter(freeze)
+main()
+"""
 
 
 @pytest.mark.parametrize(("count", "slots"), [(100, 4), pytest.param(3000, 100, marks=pytest.mark.full)])
@@ -27,6 +37,22 @@ def test_a_rolling_restart_repeats_no_call(cluster, provider, count, slots):
 
     assert_exact(run.wait(0).json, provider.bill())
     assert_complete(cluster, count)
+
+
+def test_a_worker_that_has_said_it_is_stopping_starts_no_call(cluster, provider):
+    provider.hold()
+    submit(cluster.client(), range(20))
+    worker = cluster.spawn([sys.executable, "-c", FREEZES_AS_IT_SAYS_SO, "worker", "--concurrency", 4, "--log-level", "info"])
+    provider.wait_for(held=4)
+    eventually(lambda: any(each["rows"] > 4 for each in cluster.client().workers()))
+    worker.signal()
+    eventually(lambda: psutil.Process(worker.pid).status() == psutil.STATUS_STOPPED)
+    provider.release()
+    provider.wait_for(answered=4)
+
+    worker.signal(signal.SIGCONT).wait(0)
+
+    assert provider.bill().requests == 4
 
 
 @pytest.mark.parametrize("grace", [0.2, 600], ids=["the grace period ends", "a second signal"])

@@ -92,9 +92,15 @@ class Runner(Host, ABC):
         with contextlib.suppress(TimeoutError, FanfoldError):
             await asyncio.wait_for(self.store.release_lease(self.lease.id), seconds)
 
-    async def drain(self, seconds: float) -> None:
-        """Take nothing new, let attempts and steps in flight finish, and hand every row back."""
+    def stop(self) -> None:
+        """From this moment, take no new row and begin no new attempt."""
         self.stopping = True
+        for row in self.rows:
+            row.stop()
+
+    async def drain(self, seconds: float) -> None:
+        """Stop, let attempts and steps in flight finish, and hand every row back."""
+        self.stop()
         await hand_back(self.rows, seconds)
 
     @property
