@@ -42,7 +42,9 @@ def test_a_rolling_restart_repeats_no_call(cluster, provider, count, slots):
 def test_a_worker_that_has_said_it_is_stopping_starts_no_call(cluster, provider):
     provider.hold()
     submit(cluster.client(), range(20))
-    worker = cluster.spawn([sys.executable, "-c", FREEZES_AS_IT_SAYS_SO, "worker", "--concurrency", 4, "--log-level", "info"])
+    worker = cluster.spawn(
+        [sys.executable, "-c", FREEZES_AS_IT_SAYS_SO, "worker", "--concurrency", 4, "--log-level", "info"]
+    )
     provider.wait_for(held=4)
     eventually(lambda: any(each["rows"] > 4 for each in cluster.client().workers()))
     worker.signal()
