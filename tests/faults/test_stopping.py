@@ -113,11 +113,28 @@ def test_an_embedded_run_saves_its_calls_at_one_signal_and_abandons_them_at_two(
     assert provider.bill().paid_repeats == status["unknownAttempts"] == 4 * twice
 
 
+def start_with_hangups(site, provider, handling):
+    """The handling is set here, since the tests themselves may run under nohup."""
+    provider.hold(after=10)
+    command = ("run", site.job(), site.rows(40), "--no-cache", "--out", "out.jsonl", "--json", "--concurrency", 4)
+    run = site.start(*command, preexec_fn=lambda: signal.signal(signal.SIGHUP, handling)).wait_for("Following job")
+    provider.wait_for(held=4)
+    return run
+
+
+def test_a_run_under_nohup_outlasts_its_terminal(embedded, provider):
+    run = start_with_hangups(embedded, provider, signal.SIG_IGN)
+
+    run.signal(signal.SIGHUP)
+    provider.release()
+
+    assert_exact(run.wait(0).json, provider.bill())
+    assert_complete(embedded, 40)
+
+
 def test_a_terminal_that_closes_lets_an_embedded_run_save_its_calls(embedded, provider):
     embedded.set(grace_seconds=600)
-    provider.hold(after=10)
-    run = start_job(embedded, 40, "--concurrency", 4).wait_for("Following job")
-    provider.wait_for(held=4)
+    run = start_with_hangups(embedded, provider, signal.SIG_DFL)
 
     run.signal(signal.SIGHUP).wait_for("Stopping once")
     run.signal(signal.SIGHUP)
