@@ -247,10 +247,11 @@ def test_an_s3_server_that_goes_away_and_keys_that_reach_no_message(cluster, pro
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "no_proxy": "127.0.0.1",
         }
-        cluster.set(blob_url="s3://work/fanfold")
+        # Every moto server of a process shares its buckets, so no other test may use this name.
+        cluster.set(blob_url="s3://objects/fanfold")
         refused = cluster.worker(wait=False).wait(2)
-        assert "s3://work/fanfold: NoSuchBucket" in refused.stderr
-        s3.create_bucket(Bucket="work")
+        assert "s3://objects/fanfold: NoSuchBucket" in refused.stderr
+        s3.create_bucket(Bucket="objects")
         worker = cluster.worker(concurrency=2)
         provider.configure(rules=[{"text": "{markers} " + words(0, 40_000)}])
         provider.hold()
@@ -266,7 +267,7 @@ def test_an_s3_server_that_goes_away_and_keys_that_reach_no_message(cluster, pro
             (line["id"], line["output"].split()[0]) for line in read_lines(cluster.folder / "out.jsonl")
         ] == expected(16)
         deleted = cluster.fanfold("delete", run.json["id"])
-        names = {each["Key"].rpartition("/")[2] for each in s3.list_objects_v2(Bucket="work")["Contents"]}
+        names = {each["Key"].rpartition("/")[2] for each in s3.list_objects_v2(Bucket="objects")["Contents"]}
         assert names == {"marker", "probe"}
         for process in (refused, worker.signal().wait(0), run, deleted):
             assert "hush" not in process.stderr and "Unclosed" not in process.stderr, str(process)
