@@ -16,7 +16,7 @@ from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Paragraph, SimpleDocTemplate, Table
 
-from benchmarks.processes import BenchmarkFailed
+from benchmarks.processes import BenchmarkFailed, Process
 from benchmarks.tables import at_least, medians, table, targets
 
 ROOT = Path(__file__).parent.parent
@@ -24,15 +24,14 @@ RELEASE = "4f20795"
 WORDS = "the harbour board met on 12 March and agreed that its north quay would be closed for repairs"
 # CPU time, which other work on the machine changes least. The first reading pays for the imports.
 TIMED = """
-import importlib, json, resource, sys, time
+import importlib, json, sys, time
 sys.path.insert(0, sys.argv[1])
 parse = importlib.import_module(sys.argv[2]).parse
 content, options = open(sys.argv[3], "rb").read(), json.loads(sys.argv[4])
 parse("pdf", content, **options)
 start = time.process_time()
 pages = len(parse("pdf", content, **options)["pages"])
-rate = pages / (time.process_time() - start)
-print(json.dumps({"pageRate": rate, "peakMb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}))
+print(pages / (time.process_time() - start))
 """
 
 
@@ -64,7 +63,11 @@ def _release(folder):
 
 
 def _timed(tree, module, file, **options):
-    return json.loads(subprocess.check_output([sys.executable, "-c", TIMED, tree, module, file, json.dumps(options)]))
+    with Process([sys.executable, "-c", TIMED, tree, module, file, json.dumps(options)], file.parent) as run:
+        run.ended.wait()
+    if run.status:
+        raise run.failure("could not read the file")
+    return {"pageRate": float(run.stdout.read_text()), "peakMb": run.peak_mb}
 
 
 def _typed(folder):

@@ -1,17 +1,17 @@
 """Child processes, with the CPU and memory that each one used."""
 
-import os
-import signal
+import json
 import socket
 import subprocess
 import sys
 import threading
 import time
 import uuid
+from pathlib import Path
 
 import psutil
 
-MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+LAUNCHER = Path(__file__).with_name("launcher.py")
 
 
 class BenchmarkFailed(Exception):
@@ -25,14 +25,14 @@ class Process:
         self.command = [str(word) for word in command]
         name = uuid.uuid4().hex[:8]
         self.stdout, self.stderr = folder / f"{name}.out", folder / f"{name}.err"
+        self._report = folder / f"{name}.used"
         self.ended = threading.Event()
         with self.stdout.open("w") as stdout, self.stderr.open("w") as stderr:
-            self._started = time.perf_counter()
-            self._child = subprocess.Popen(
-                self.command,
+            self._launcher = subprocess.Popen(
+                [sys.executable, "-I", "-S", LAUNCHER, self._report, *self.command],
                 cwd=folder,
                 env=env,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=stdout,
                 stderr=stderr,
                 start_new_session=True,
@@ -40,16 +40,15 @@ class Process:
         threading.Thread(target=self._reap, daemon=True).start()
 
     def _reap(self):
-        _, status, usage = os.wait4(self._child.pid, 0)
-        self.seconds = time.perf_counter() - self._started
-        self.status = self._child.returncode = os.waitstatus_to_exitcode(status)
-        self.cpu_seconds = usage.ru_utime + usage.ru_stime
-        # The kernel starts a child's peak at its parent's size, so the harness must stay small: it streams its files.
-        self.peak_mb = usage.ru_maxrss * MAXRSS_UNIT / 1e6
+        self.status = self._launcher.wait()
+        # A launcher that could not start the command has no report, and has said why in `stderr`.
+        if not self.status:
+            self.status, self.seconds, self.cpu_seconds, peak = json.loads(self._report.read_text())
+            self.peak_mb = peak / 1e6
         self.ended.set()
 
     def cpu_so_far(self):
-        return cpu_of(self._child.pid)
+        return sum(cpu_of(command.pid) for command in psutil.Process(self._launcher.pid).children())
 
     def wait_until_ready(self, word="ready", *, in_stdout=False):
         deadline = time.monotonic() + 120
@@ -58,9 +57,8 @@ class Process:
                 raise self.failure("did not become ready")
 
     def kill(self):
-        if not self.ended.is_set():
-            os.killpg(self._child.pid, signal.SIGKILL)
-            self.ended.wait()
+        self._launcher.stdin.close()
+        self.ended.wait()
 
     def failure(self, what):
         output = self.stdout.read_text()[-1000:] + self.stderr.read_text()[-3000:]
