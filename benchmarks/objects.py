@@ -21,7 +21,7 @@ from benchmarks.workload import Workload
 
 DOCUMENT_BYTES, REDIS_MEMORY = 200_000, "256mb"
 COLUMNS = ["seconds", "rate", "cpuMs", "redisCpuMs", "largestProcessMb", "redisPeakMb", "redisKept"]
-# In a process of its own, since a child's peak memory starts at the size of this one.
+# In a process of its own, so that none of the user's AWS settings can reach it.
 MAKE_BUCKET = """
 import time, s3fs
 system = s3fs.S3FileSystem()
