@@ -16,7 +16,7 @@ from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Paragraph, SimpleDocTemplate, Table
 
-from benchmarks.processes import BenchmarkFailed, Process
+from benchmarks.processes import BenchmarkFailed, run_to_end
 from benchmarks.tables import at_least, medians, table, targets
 
 ROOT = Path(__file__).parent.parent
@@ -63,10 +63,7 @@ def _release(folder):
 
 
 def _timed(tree, module, file, **options):
-    with Process([sys.executable, "-c", TIMED, tree, module, file, json.dumps(options)], file.parent) as run:
-        run.ended.wait()
-    if run.status:
-        raise run.failure("could not read the file")
+    run = run_to_end([sys.executable, "-c", TIMED, tree, module, file, json.dumps(options)], file.parent)
     return {"pageRate": float(run.stdout.read_text()), "peakMb": run.peak_mb}
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.contenders import CONTENDERS, FANFOLD
-from benchmarks.processes import Process
+from benchmarks.processes import run_to_end
 from benchmarks.tables import at_most, medians, table, targets
 from benchmarks.trial import measure
 from benchmarks.workload import Workload
@@ -100,8 +100,7 @@ def _count_to(count, graph):
         with (folder / "graph.json").open("w") as out:
             out.writelines(graph)
         env = {"PATH": os.environ["PATH"], "HOME": name, "FANFOLD_HOME": str(folder / "home")}
-        with Process([FANFOLD, "run", "graph.json", "--json"], folder, env) as run:
-            run.ended.wait()
-        if run.status or json.loads(run.stdout.read_text())["data"] != {"last": count}:
+        run = run_to_end([FANFOLD, "run", "graph.json", "--json"], folder, env)
+        if json.loads(run.stdout.read_text())["data"] != {"last": count}:
             raise run.failure(f"did not count to {count}")
         return {"seconds": run.seconds, "largestProcessMb": run.peak_mb}

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks.contenders import CONTENDERS
-from benchmarks.processes import Process
+from benchmarks.processes import run_to_end
 from benchmarks.tables import at_most, table, targets
 from benchmarks.trial import Trial
 from benchmarks.workload import MODEL, Workload
@@ -16,10 +16,8 @@ SETTLING_SECONDS, WATCHED_SECONDS = 5, 10
 
 def _submit(trial, mode):
     command = [sys.executable, Path(__file__).with_name("submit_jobs.py"), f"openai/{MODEL}", mode]
-    with Process(command, trial.folder, trial.env) as process:
-        if not process.ended.wait(600) or process.status:
-            raise process.failure("did not end well")
-        return json.loads(process.stdout.read_text() or "{}")
+    process = run_to_end(command, trial.folder, trial.env, patience=600)
+    return json.loads(process.stdout.read_text() or "{}")
 
 
 def _large(provider, contender, workload):

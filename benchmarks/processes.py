@@ -71,6 +71,14 @@ class Process:
         self.kill()
 
 
+def run_to_end(command, folder, env=None, patience=None):
+    """Gives the process once it has ended well. After `patience` seconds it is killed, which is a failure."""
+    with Process(command, folder, env) as process:
+        if not process.ended.wait(patience) or process.status:
+            raise process.failure("did not end well")
+    return process
+
+
 def cpu_of(pid):
     root = psutil.Process(pid)
     return sum(sum(process.cpu_times()[:4]) for process in (root, *root.children(recursive=True)))
