@@ -80,25 +80,22 @@ def _plus_one(source):
 
 
 def _chain(count):
-    """The graph's JSON, a node at a time."""
-    yield '{"version": 0.5, "nodes": {"n0": {"value": 0},'
-    for index in range(1, count):
-        yield f'"n{index}": {json.dumps(_plus_one(f":n{index - 1}"))},'
-    yield '"last": ' + json.dumps({**_plus_one(f":n{count - 1}"), "isResult": True}) + "}}"
+    nodes = {"n0": {"value": 0}} | {f"n{index}": _plus_one(f":n{index - 1}") for index in range(1, count)}
+    nodes["last"] = {**_plus_one(f":n{count - 1}"), "isResult": True}
+    return {"version": 0.5, "nodes": nodes}
 
 
 def _loop(count):
     # Ten nodes a round, so that the smaller loop takes long enough to be timed.
     nodes = {f"n{index}": _plus_one(":total") for index in range(9)}
     nodes |= {"total": {"value": 0, "update": ":last"}, "last": {**_plus_one(":total"), "isResult": True}}
-    yield json.dumps({"version": 0.5, "loop": {"count": count}, "nodes": nodes})
+    return {"version": 0.5, "loop": {"count": count}, "nodes": nodes}
 
 
 def _count_to(count, graph):
     with tempfile.TemporaryDirectory(prefix="fanfold-benchmark-") as name:
         folder = Path(name)
-        with (folder / "graph.json").open("w") as out:
-            out.writelines(graph)
+        (folder / "graph.json").write_text(json.dumps(graph))
         env = {"PATH": os.environ["PATH"], "HOME": name, "FANFOLD_HOME": str(folder / "home")}
         run = run_to_end([FANFOLD, "run", "graph.json", "--json"], folder, env)
         if json.loads(run.stdout.read_text())["data"] != {"last": count}:
